@@ -1,0 +1,1 @@
+"""The operator census: tracing, gap checks and replay."""

@@ -1,0 +1,1 @@
+"""Readers that turn each checkpoint format into one lazy description."""

@@ -1,0 +1,1 @@
+"""What a machine can build and run, and why a device fails."""

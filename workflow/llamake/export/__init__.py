@@ -1,0 +1,1 @@
+"""Writers that stream a checkpoint into a weight file."""

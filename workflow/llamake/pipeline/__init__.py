@@ -1,0 +1,1 @@
+"""What the Snakemake rules do: configuration, planning and the cached steps."""

@@ -1,0 +1,1 @@
+"""The bound inference core, and generation on top of it."""

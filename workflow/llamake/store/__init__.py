@@ -1,0 +1,1 @@
+"""A content-addressed cache that knows nothing of models."""

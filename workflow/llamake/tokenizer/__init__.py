@@ -1,0 +1,1 @@
+"""Vocabulary readers and writers, the codec, and prompt formats."""

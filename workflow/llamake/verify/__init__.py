@@ -1,0 +1,1 @@
+"""The reference forward pass and the smoke test."""
