@@ -1,0 +1,1 @@
+"""Generated checkpoints and tokenizers. Nothing here imports llamake."""
