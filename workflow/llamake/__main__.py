@@ -1,0 +1,3 @@
+from llamake.cli.main import main
+
+main(prog_name="llamake")
