@@ -1,0 +1,93 @@
+/* The table behind which each instruction set keeps its arithmetic. */
+#ifndef LLAMAKE_KERNELS_H
+#define LLAMAKE_KERNELS_H
+
+#include "weights.h"
+
+enum {
+    MAX_LANES = 16,  /* floats in the widest vector */
+    PANEL_ROWS = 64, /* most rows in one call of `multiply` */
+    QUERY_ROWS = 48, /* most queries in one call of `attend` */
+    KEY_RUN = 64,    /* positions whose keys are stored side by side */
+    TOKEN_RUN = 12,  /* every tile's number of tokens divides this */
+};
+
+static inline size_t min_size(size_t a, size_t b) { return a < b ? a : b; }
+static inline size_t max_size(size_t a, size_t b) { return a > b ? a : b; }
+static inline size_t ceil_div(size_t a, size_t b) { return (a + b - 1) / b; }
+static inline size_t round_up(size_t a, size_t b) { return ceil_div(a, b) * b; }
+
+/* The activations of a batch, laid out as one Product wants them. */
+typedef struct {
+    size_t n_tokens, columns;
+    void *data; /* input_bytes(n_tokens, columns), aligned to a cache line */
+} Input;
+
+static inline size_t input_bytes(size_t n_tokens, size_t columns) {
+    return round_up(n_tokens, TOKEN_RUN) * (round_up(columns, BLOCK) + BLOCK) * sizeof(float);
+}
+
+/* What `multiply` and `attend` may use, aligned to a cache line. */
+static inline size_t scratch_bytes(size_t columns) {
+    size_t panel = (PANEL_ROWS + MAX_LANES) * round_up(columns, BLOCK);
+    return (panel + QUERY_ROWS * PAGE_POSITIONS) * sizeof(float);
+}
+
+/* One way to multiply a matrix with a batch. */
+typedef struct {
+    void (*prepare)(const Input *input, size_t token, const float *values);
+    /* Row first_row + r times token t goes to out[t * PANEL_ROWS + r]. Past n_rows is junk. */
+    void (*multiply)(const Matrix *matrix, size_t first_row, size_t n_rows, const Input *input,
+                     float *out, void *scratch);
+} Product;
+
+typedef enum { FLOAT_PRODUCT, INTEGER_PRODUCT, N_PRODUCTS } ProductKind;
+
+/* Quantized blocks are multiplied as integers; everything else is widened to float32. */
+static inline ProductKind product_kind(const Matrix *matrix) {
+    bool blocks = matrix->type == TYPE_Q8_0 || matrix->type == TYPE_Q4_0;
+    bool groups = matrix->type == TYPE_Q8_GROUPED && matrix->group_size % BLOCK == 0 &&
+                  matrix->columns % matrix->group_size == 0;
+    return blocks || groups ? INTEGER_PRODUCT : FLOAT_PRODUCT;
+}
+
+/* One head's part of a page of the KV cache, in float16 or float32. */
+typedef struct {
+    uint8_t *keys;   /* (PAGE_POSITIONS / KEY_RUN, head_size, KEY_RUN) */
+    uint8_t *values; /* (PAGE_POSITIONS, padded_size) */
+    size_t head_size, padded_size; /* the second is a multiple of MAX_LANES */
+    bool half;
+} HeadPage;
+
+static inline size_t key_index(const HeadPage *page, size_t slot, size_t i) {
+    return (slot / KEY_RUN * page->head_size + i) * KEY_RUN + slot % KEY_RUN;
+}
+
+/* A query's view of one page. The kernel fills in the softmax's terms. */
+typedef struct {
+    size_t first, end; /* the slots that it sees; may be none */
+    float peak, total; /* the highest score, and the sum of exp(score - peak) */
+} View;
+
+typedef struct {
+    const char *name;
+    Product products[N_PRODUCTS];
+    /* Fills `sums` (n_queries, padded_size) with the values, weighted by exp(score - peak).
+     * `queries` is (n_queries, head_size). */
+    void (*attend)(const HeadPage *page, const float *queries, size_t n_queries, View *views,
+                   float *sums, void *scratch);
+    /* Rounds to nearest; what is too large becomes the largest float16. */
+    void (*to_half)(uint16_t *out, const float *values, size_t count);
+    void (*rms_norm)(float *out, const float *values, const float *weights, size_t count, float eps);
+    /* out = out * own + values * other */
+    void (*blend)(float *out, float own, const float *values, float other, size_t count);
+    /* out = silu(gate) * up */
+    void (*swiglu)(float *out, const float *gate, const float *up, size_t count);
+    /* out = exp((values - *peak) * scale), where *peak is their maximum. Returns the sum. */
+    float (*exponentiate)(float *out, const float *values, size_t count, float scale, float *peak);
+} Kernels;
+
+/* The index-th table that this processor runs, slowest first. NULL past the last. */
+const Kernels *find_kernels(size_t index);
+
+#endif
