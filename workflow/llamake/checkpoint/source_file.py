@@ -22,6 +22,9 @@ class SourceFile:
         self._opened = os.fstat(self._descriptor)
         self.size = self._opened.st_size
 
+    def fileno(self) -> int:
+        return self._descriptor
+
     def read(self, offset: int, count: int) -> Bytes:
         """`count` bytes at `offset`. Threads may call this at once."""
         self.require(offset + count)

@@ -13,7 +13,7 @@ from llamake.checkpoint.tensor import Tensor
 from llamake.export.convert import Encoding, encode_rows
 
 # Large enough that Python's share is small, and small enough to stay in the processor's cache.
-PIECE_ELEMENTS = 1 << 19
+PIECE_ELEMENTS = 1 << 18
 
 
 class Piece(NamedTuple):
