@@ -33,12 +33,21 @@ _HF_WEIGHTS = (
 )
 _INDEX_SUFFIX = ".index.json"
 _META_SHARD = re.compile(r"consolidated\.(\d+)\.pth")
+_PART_OF_FOLDER = re.compile(
+    r"(config|params|.*\.index)\.json|pytorch_model.*\.bin"
+    r"|model.*\.safetensors|consolidated\.\d+\.pth"
+)
 _WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pth", ".pt", ".gguf")
 
 
 def is_weight_file(name: str) -> bool:
     is_tokenizer = re.fullmatch(r"(tokenizer|tok\d+)\.\w+", name)
     return name == SINGLE_FILE or (name.endswith(_WEIGHT_SUFFIXES) and not is_tokenizer)
+
+
+def is_instruct_name(name: str) -> bool:
+    """A Meta folder's name is the only sign that it holds a chat model."""
+    return "instruct" in name.lower() or "chat" in name.lower()
 
 
 def wanted_files(names: Iterable[str]) -> list[str]:
@@ -77,9 +86,7 @@ def checkpoint_root(path: Path) -> Path:
     if not path.exists():
         raise LlamakeError(f"{path} does not exist. Check the path.")
     if not path.is_dir():
-        is_part = path.name.endswith((".safetensors", ".json")) or _META_SHARD.fullmatch(path.name)
-        is_part = is_part or path.name.startswith("pytorch_model")
-        return checkpoint_root(path.parent) if is_part else path
+        return checkpoint_root(path.parent) if _PART_OF_FOLDER.fullmatch(path.name) else path
     names = list_folder(path)
     if HF_CONFIG in names or META_PARAMS in names:
         return path
