@@ -1,1 +1,1 @@
-"""Generated checkpoints and tokenizers. Nothing here imports llamake."""
+"""Generated checkpoints, and the outside programs that tests compare with."""

@@ -1,0 +1,107 @@
+"""Reads every weight of an export back, and holds it to the bound of its type."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from llamake import native
+from llamake.checkpoint.tensor import Grouped, Tensor
+from llamake.errors import LlamakeError
+from llamake.verify.unit import COMPARE
+
+_BLOCK_WEIGHTS = 1 << 17  # both copies stay in the second-level cache
+_NAMED = 3
+
+# Rounding to nearest moves a value by at most this share of it; below the normal range, this far.
+_F16_SHARE, _F16_TINY = 2.0**-11, 2.0**-25
+_BF16_SHARE, _F32_TINY = 2.0**-8, 2.0**-126
+_F32_SLACK = 2.0**-20  # for the float32 arithmetic of the quantizer, and of this check
+
+
+class Bound(NamedTuple):
+    """See engine/compare.h."""
+
+    absolute: float = 0.0
+    of_weight: float = 0.0
+    of_peak: float = 0.0
+    reach: float = 1.0
+
+
+# An integer type is off by half a step, and by its scale's rounding at the largest step count.
+_BOUNDS = {
+    "f32": Bound(),
+    "f16": Bound(_F16_TINY, of_weight=_F16_SHARE),
+    "bf16": Bound(_F32_TINY, of_weight=_BF16_SHARE),
+    "q8_0": Bound(127 * _F16_TINY, _F16_SHARE, of_peak=0.5 / 127 * 1.001 + _F32_SLACK),
+    "q8_grouped": Bound(127 * _F32_TINY, of_peak=0.5 / 127 + _F32_SLACK),
+    # Steps run from -8 to 7, so a weight opposite the peak is clipped past 7.5.
+    "q4_0": Bound(8 * _F16_TINY, _F16_SHARE, of_peak=0.5 / 8 * 1.001, reach=7.5 / 8),
+}
+_GGUF_GROUP = 32
+
+
+@dataclass(frozen=True)
+class Deviation:
+    outside: int  # weights beyond the bound
+    error_squares: float
+    source_squares: float
+
+
+def measure_tensors(
+    source: Mapping[str, Tensor], stored: Mapping[str, Tensor], threads: int
+) -> dict[str, Deviation]:
+    """The two have the same shapes, but either may lack an output matrix that it ties."""
+
+    def measure(name: str) -> Deviation:
+        return _measure(*(side.get(name, side["token_embd.weight"]) for side in (source, stored)))
+
+    names = list({**source, **stored})
+    with ThreadPoolExecutor(threads) as pool:
+        return dict(zip(names, pool.map(measure, names), strict=True))
+
+
+def check_bounds(deviations: Mapping[str, Deviation]) -> str:
+    bad = [f"{name} ({found.outside})" for name, found in deviations.items() if found.outside]
+    if bad:
+        others = f" and {len(bad) - _NAMED} more tensors" if len(bad) > _NAMED else ""
+        raise LlamakeError(
+            "weights differ from the source's by more than rounding allows in "
+            f"{', '.join(bad[:_NAMED])}{others}"
+        )
+    return f"every weight of {len(deviations)} tensors is within its rounding bound"
+
+
+def error_by_layer(deviations: Mapping[str, Deviation]) -> list[float | None]:
+    """Each layer's RMS error over its RMS weight; None where the file holds no numbers."""
+    layers = defaultdict(list)
+    for name, deviation in deviations.items():
+        if name.startswith("blk.") and "norm" not in name and name.endswith(".weight"):
+            layers[int(name.split(".")[1])].append(deviation)
+    return [_relative_error(layers[layer]) for layer in sorted(layers)]
+
+
+def _relative_error(deviations: list[Deviation]) -> float | None:
+    error = sum(deviation.error_squares for deviation in deviations)
+    size = sum(deviation.source_squares for deviation in deviations)
+    return math.sqrt(error / (size or 1)) if math.isfinite(error) else None
+
+
+def _measure(source: Tensor, stored: Tensor) -> Deviation:
+    ffi, lib = native.load(COMPARE)
+    total, bound = ffi.new("Deviation *"), ffi.new("Bound *", _BOUNDS[stored.dtype])
+    for span in source.row_ranges(_BLOCK_WEIGHTS):
+        blocks = [tensor.rows(*span) for tensor in (source, stored)]
+        group = _group_size(stored)
+        pointers = [ffi.from_buffer("float[]", block) for block in blocks]
+        lib.add_deviation(total, *pointers, blocks[0].size // group, group, bound)
+    return Deviation(total.outside, total.error_squares, total.source_squares)
+
+
+def _group_size(stored: Tensor) -> int:
+    """The weights that share a scale. Float types have none, and go a row at a time."""
+    if isinstance(stored, Grouped):
+        return stored.group_size
+    return _GGUF_GROUP if _BOUNDS[stored.dtype].of_peak else stored.row_length
