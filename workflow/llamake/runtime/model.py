@@ -48,29 +48,26 @@ def load(
         )
     if checkpoint.tokenizer_path is None and _STOCK_TOKENIZER.exists():
         checkpoint = replace(checkpoint, overrides=replace(overrides, tokenizer=_STOCK_TOKENIZER))
-    vocabulary = checkpoint.vocabulary.limited_to(checkpoint.architecture.vocab_size)
-    return Model(Core(checkpoint, threads), Tokenizer(vocabulary))
+    codec = Tokenizer(checkpoint.vocabulary)  # first: a misfit should not wait for a compiler
+    return Model(Core(checkpoint, threads), codec)
 
 
 class Model:
     """One model and one KV cache, which each call reuses as far as its prompt agrees with it.
 
     The iterators yield only new text, in whole characters. They end at a stop token, after
-    `max_tokens` (None: no limit) or at the end of the context. Use a Model from one thread.
+    `max_tokens` (None: no limit) or at the end of the context.
     """
 
     def __init__(self, core: Core, tokenizer: Tokenizer) -> None:
         self.core = core
         self.tokenizer = tokenizer
-        self._cache_user: object = None
 
     def logits(self, ids: Sequence[int]) -> NDArray[np.float32]:
         """One row per id, predicting the id after it. Nothing is put before `ids`."""
         if len(ids) == 0:
             return np.empty((0, self.core.architecture.vocab_size), np.float32)
-        self._cache_user = None
-        self.core.truncate(0)
-        return self.core.forward(ids, all_logits=True)
+        return self.core.evaluate(list(ids), len(ids))
 
     def generate(
         self,
@@ -130,8 +127,8 @@ class Model:
             )
         if max_tokens is not None and max_tokens < 0:
             raise LlamakeError(f"max_tokens is {max_tokens}. Give 0 or more, or None for no limit.")
-        end = len(ids) + (context if max_tokens is None else max_tokens)
-        return self._continue(list(ids), sampler, min(end, context + 1), speculate)
+        stop_ids = self.tokenizer.vocabulary.stop_ids
+        return generate_tokens(self.core, ids, sampler, max_tokens, stop_ids, speculate)
 
     def assume_template(self) -> str | None:
         """Gives a model without a chat template its family's, and returns a notice if it did."""
@@ -140,18 +137,3 @@ class Model:
             return None
         self.tokenizer = Tokenizer(resolve_template(vocabulary, name, named_instruct=True))
         return f"This model file has no chat template; using its family's, {name}."
-
-    def _continue(
-        self, ids: list[int], sampler: Sampler, end: int, speculate: bool
-    ) -> Iterator[int]:
-        stop_ids = self.tokenizer.vocabulary.stop_ids
-        while len(ids) < end:
-            self._cache_user = ids
-            new = generate_tokens(self.core, ids[:], sampler, end - len(ids), stop_ids, speculate)
-            for token in new:
-                ids.append(token)
-                yield token
-                if self._cache_user is not ids:  # another call took the cache in the meantime
-                    break
-            else:
-                return

@@ -22,6 +22,7 @@ class MergeEngine:
         size = len(vocabulary) - vocabulary.appended
         unk_id = vocabulary.unk_id
         try:
+            vocabulary.check_merges()
             self._model = BPE(
                 dict(zip(vocabulary.pieces, range(size), strict=False)),
                 [merge.partition(" ")[::2] for merge in vocabulary.merges or ()],

@@ -14,7 +14,7 @@ from llamake.files import write_file
 from llamake.tokenizer.byte_level import PRE_TOKENIZERS
 from llamake.tokenizer.diagnosis import UnsupportedError, reading
 from llamake.tokenizer.extras import apply_extras, differences, dump_extras
-from llamake.tokenizer.vocabulary import AddedToken, Kind, Vocabulary
+from llamake.tokenizer.vocabulary import AddedToken, Kind, Vocabulary, find_kinds
 
 if TYPE_CHECKING:
     from gguf import GGUFWriter
@@ -122,12 +122,10 @@ def _implied_vocabulary(metadata: Mapping[str, Any]) -> Vocabulary:
     model = metadata[_GGML + "model"]
     if model == "gpt2":
         pre = _known_pre_tokenizer(value("pre"))
-        markers = (Kind.CONTROL, Kind.USER_DEFINED)
-        unusual = (index for index, kind in enumerate(kinds) if kind != 1)
         style = {
             "pre_tokenizer": pre,
             "merges": tuple(value("merges", ())),
-            "added": tuple(AddedToken(index) for index in unusual if kinds[index] in markers),
+            "added": tuple(map(AddedToken, find_kinds(kinds, Kind.CONTROL, Kind.USER_DEFINED))),
             "ignore_merges": pre in _TIKTOKEN_BORN,
             "nfc": pre == "qwen2",
             "bos_id": token("bos"),

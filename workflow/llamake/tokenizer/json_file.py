@@ -6,7 +6,7 @@ from typing import Any
 
 from llamake.tokenizer.byte_level import name_pre_tokenizer
 from llamake.tokenizer.diagnosis import UnsupportedError
-from llamake.tokenizer.vocabulary import SPACE, AddedToken, Kind, Vocabulary
+from llamake.tokenizer.vocabulary import BYTE_PIECES, SPACE, AddedToken, Kind, Vocabulary
 
 Json = dict[str, Any]
 
@@ -45,6 +45,7 @@ def parse_tokenizer_json(document: Json) -> Vocabulary:
         unk_id=unk_id,
         **style,
     )
+    vocabulary.check_merges()
     vocabulary = with_added_tokens(vocabulary, document.get("added_tokens") or [], ids)
     return _with_usual_ends(vocabulary, opening_token(document))
 
@@ -155,7 +156,7 @@ def _merges(entries: list[str] | list[list[str]]) -> tuple[str, ...]:
 
 
 def _byte_ids(ids: dict[str, int]) -> list[int]:
-    found = [ids[piece] for byte in range(256) if (piece := f"<0x{byte:02X}>") in ids]
+    found = [ids[piece] for piece in BYTE_PIECES if piece in ids]
     if len(found) not in (0, 256):
         raise UnsupportedError(f"byte fallback with only {len(found)} of the 256 byte pieces")
     return found

@@ -10,13 +10,12 @@ from pathlib import Path
 from llamake.errors import LlamakeError
 from llamake.files import write_file
 from llamake.tokenizer.extras import apply_extras, differences, dump_extras
-from llamake.tokenizer.vocabulary import SPACE, Kind, Vocabulary
+from llamake.tokenizer.vocabulary import BYTE_PIECES, SPACE, Kind, Vocabulary
 
 _ENTRY = struct.Struct("<fI")  # score, length
 _FOOTER = struct.Struct("<I8s")  # length of the JSON, marker
 _MARKER = b"llamake\0"
 _BOS, _EOS = "\n<s>\n", "\n</s>\n"
-_BYTE_PIECES = frozenset(f"<0x{byte:02X}>" for byte in range(256))
 # These alone earn no trailer, since the file must then equal tokenizer.py's byte for byte.
 # llama2.c's own training leaves squeeze_spaces on, and its `run` never applies it.
 _BEYOND_STOCK = {
@@ -56,7 +55,8 @@ def parse_tokenizer_bin(content: bytes) -> Vocabulary:
         length, _ = _FOOTER.unpack(content[-_FOOTER.size :])
         end -= _FOOTER.size + length
         extras = content[end : -_FOOTER.size]
-    texts, scores = [], []
+    texts: list[str] = []
+    scores: list[float] = []
     offset = 4
     while offset + _ENTRY.size <= end:
         score, length = _ENTRY.unpack_from(content, offset)
@@ -82,7 +82,7 @@ def _stock_texts(vocabulary: Vocabulary) -> list[str]:
 def _stock_vocabulary(texts: list[str], scores: tuple[float, ...]) -> Vocabulary:
     """What pieces and scores mean to stock llama2.c."""
     pieces = [text.replace(" ", SPACE) for text in texts]
-    kinds = bytearray([Kind.BYTE if text in _BYTE_PIECES else 1 for text in texts])
+    kinds = bytearray([Kind.BYTE if text in BYTE_PIECES else Kind.NORMAL for text in texts])
 
     def mark(text: str, kind: Kind) -> int | None:
         if text not in texts:

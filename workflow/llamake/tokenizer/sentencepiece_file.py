@@ -3,7 +3,7 @@
 from typing import Any
 
 from llamake.tokenizer.diagnosis import UnsupportedError
-from llamake.tokenizer.vocabulary import Kind, Vocabulary
+from llamake.tokenizer.vocabulary import Kind, Vocabulary, find_kinds
 
 
 def parse_sentencepiece(content: bytes) -> Vocabulary:
@@ -20,7 +20,7 @@ def parse_sentencepiece(content: bytes) -> Vocabulary:
 
     pieces, scores, kinds = zip(*[(p.piece, p.score, p.type) for p in model.pieces], strict=True)
     trainer, normalizer = model.trainer_spec, model.normalizer_spec
-    controls = {pieces[index]: index for index, kind in enumerate(kinds) if kind == 3}
+    controls = {pieces[token]: token for token in find_kinds(bytes(kinds), Kind.CONTROL)}
     return Vocabulary(
         pieces=pieces,
         kinds=bytes(kinds),
@@ -45,7 +45,10 @@ def serialize_sentencepiece(vocabulary: Vocabulary, dummy_prefix: bool) -> bytes
     scores = vocabulary.scores or ()
     for piece, score, kind in zip(vocabulary.pieces[:size], scores, vocabulary.kinds, strict=False):
         add(piece=piece, score=score, type=kind)
-    if vocabulary.unk_id is not None:  # llama.cpp's converter marks it as a control piece
+    # sentencepiece wants exactly one unknown piece; llama.cpp's converter marks none, or many.
+    for token in find_kinds(vocabulary.kinds[:size], Kind.UNKNOWN):
+        model.pieces[token].type = Kind.CONTROL
+    if vocabulary.unk_id is not None:
         model.pieces[vocabulary.unk_id].type = Kind.UNKNOWN
     model.trainer_spec.model_type = model.trainer_spec.BPE
     model.trainer_spec.byte_fallback = Kind.BYTE in vocabulary.kinds

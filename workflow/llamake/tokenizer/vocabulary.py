@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
 from typing import Literal, NamedTuple, get_args
 
 from llamake.errors import LlamakeError
+from llamake.tokenizer.byte_level import PRE_TOKENIZERS
 
 SPACE = "▁"  # how sentencepiece-style pieces spell a space
+BYTE_PIECES = frozenset(f"<0x{byte:02X}>" for byte in range(256))
 
 # Where a sentencepiece-style tokenizer puts a space before the text between two added tokens:
 #   forced   before every such text, as sentencepiece does
@@ -27,6 +30,11 @@ class Kind(IntEnum):
     USER_DEFINED = 4
     UNUSED = 5
     BYTE = 6
+
+
+def find_kinds(kinds: bytes, *wanted: Kind) -> list[int]:
+    """The ids of the pieces of some kinds, without a Python loop over all the others."""
+    return [match.start() for match in re.finditer(b"[%s]" % bytes(wanted), kinds)]
 
 
 class AddedToken(NamedTuple):
@@ -95,6 +103,11 @@ class Vocabulary:
             raise ValueError(f"it has {size} pieces but another number of types or scores")
         if not set(self.kinds) <= set(Kind):
             raise ValueError("a piece has an unknown type")
+        "".join([*self.pieces, *(self.merges or ())]).encode()  # raises unless all are Unicode
+        if any(self.pieces[t] not in BYTE_PIECES for t in find_kinds(self.kinds, Kind.BYTE)):
+            raise ValueError("a byte piece is not spelled <0xNN>")
+        if self.pre_tokenizer not in (None, *PRE_TOKENIZERS):
+            raise ValueError(f"its pre-tokenizer {self.pre_tokenizer!r} is unknown")
         if (self.merges if self.byte_level else self.scores) is None:
             raise ValueError("it lacks its merges or scores")
         if not {self.space_prefix, self.chat_space_prefix} <= set(get_args(SpacePrefix)):
@@ -128,9 +141,8 @@ class Vocabulary:
     @cached_property
     def marker_ids(self) -> dict[str, int]:
         """The ids, by spelling, of the pieces that merging does not make."""
-        kinds = (Kind.UNKNOWN, Kind.CONTROL, Kind.USER_DEFINED)
-        unusual = (index for index, kind in enumerate(self.kinds) if kind != 1)
-        return {self.pieces[index]: index for index in unusual if self.kinds[index] in kinds}
+        markers = find_kinds(self.kinds, Kind.UNKNOWN, Kind.CONTROL, Kind.USER_DEFINED)
+        return {self.pieces[token]: token for token in markers}
 
     @cached_property
     def infill(self) -> Infill | None:
@@ -160,6 +172,12 @@ class Vocabulary:
             or (piece.startswith("<|") and piece.endswith("|>"))
         }
         return frozenset(markers.union(self.infill or ()))
+
+    def check_merges(self) -> None:
+        """Raises ValueError if a merge makes no piece, at which `tokenizers` may panic."""
+        made = [merge.replace(" ", "") for merge in self.merges or ()]
+        if strays := set(made).difference(self.pieces):
+            raise ValueError(f"a merge makes {min(strays)!r}, which is not a piece")
 
     def limited_to(self, rows: int) -> Vocabulary:
         """Without the added tokens past a model's last row: their spellings become plain text."""
