@@ -1,0 +1,59 @@
+"""The dispatch mode that sees every operator."""
+
+import json
+from collections import Counter
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+from torch._subclasses.fake_tensor import DataDependentOutputException, FakeTensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from llamake.census.calls import Arguments, encode, name_arguments
+from llamake.census.flops import count_flops
+
+# Questions that fake tensors answer in Python, and the profiler's markers: no kernel runs for them.
+BOOKKEEPING = {"prim", "profiler"}
+
+
+class Recorder(TorchDispatchMode):
+    """Counts distinct calls, and each operator's FLOPs times `repeats`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._counts: Counter[str] = Counter()
+        self.flops: Counter[str] = Counter()
+        self.repeats = 1.0  # how many layers of the whole model the running code stands for
+
+    def __torch_dispatch__(
+        self,
+        func: OpOverload,
+        types: Any,
+        args: tuple[Any, ...] = (),
+        kwargs: Arguments | None = None,
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func.namespace in BOOKKEEPING:
+            return func(*args, **kwargs)
+        arguments = name_arguments(func, args, kwargs)
+        if func._schema.is_mutable and _writes_fake_into_real(args):
+            raise DataDependentOutputException(func)
+        # Encoded first, since an operator such as unsqueeze_ changes its argument's shape.
+        encoded = {name: encode(value) for name, value in arguments.items()}
+        result = func(*args, **kwargs)
+        outputs = encode(result if isinstance(result, list | tuple) else [result])
+        outputs = [output for output in outputs if isinstance(output, dict) and "shape" in output]
+        call = {"operator": str(func), "arguments": encoded, "outputs": outputs}
+        self._counts[json.dumps(call)] += 1
+        self.flops[str(func)] += round(self.repeats * count_flops(func, encoded, outputs))
+        return result
+
+    def calls(self) -> list[dict[str, Any]]:
+        return [json.loads(call) | {"count": count} for call, count in self._counts.items()]
+
+
+def _writes_fake_into_real(args: tuple[Any, ...]) -> bool:
+    """A real mask or index would keep its old values, and steer later code the wrong way."""
+    steers = bool(args) and type(args[0]) is torch.Tensor and not args[0].is_floating_point()
+    return steers and any(isinstance(leaf, FakeTensor) for leaf in tree_leaves(args[1:]))
