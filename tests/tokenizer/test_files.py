@@ -147,6 +147,12 @@ def test_json_as_windows_saves_it(tmp_path, encoding):
     assert read_vocabulary(folder) == expected
 
 
+def test_an_id_that_is_no_whole_number_is_named_with_its_file(tmp_path):
+    edit_json(generated(tmp_path, "gpt2") / "added_tokens.json", {"<pad>": float("inf")})
+    with pytest.raises(LlamakeError, match=r"added_tokens\.json: .*'<pad>' is inf"):
+        read_vocabulary(tmp_path)
+
+
 def set_regex(document):
     document["pre_tokenizer"]["pretokenizers"][0]["pattern"]["Regex"] = r"\w+"
 
@@ -155,8 +161,11 @@ def set_regex(document):
     ("change", "feature"),
     [
         (set_regex, r"unknown pre-tokenizer regex \(\\w\+\)"),
-        ({"normalizer": {"type": "Lowercase"}}, "normalizer Lowercase"),
-        ({"normalizer": None, "pre_tokenizer": {"type": "Whitespace"}}, "pre-tokenizer Whitespace"),
+        ({"normalizer": {"type": "Lowercase"}}, "normalizer 'Lowercase'"),
+        (
+            {"normalizer": None, "pre_tokenizer": {"type": "Whitespace"}},
+            "pre-tokenizer 'Whitespace'",
+        ),
         ({"pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": True}}, "add_prefix_space"),
         ({"post_processor": {"type": "BertProcessing"}}, "BertProcessing"),
         ({"model": {"type": "Unigram"}}, "Unigram"),

@@ -13,6 +13,7 @@ from llamake.tokenizer.diagnosis import reading
 from llamake.tokenizer.formats import read_tokenizer_file
 from llamake.tokenizer.json_file import (
     Json,
+    check_ids,
     has_template,
     opening_token,
     parse_tokenizer_json,
@@ -43,11 +44,14 @@ class TokenizerFolder:
     @cached_property
     def declared_tokens(self) -> list[Json]:
         """Every added token in tokenizer.json's form. That file has the last word on each."""
-        with reading(self.path / "added_tokens.json"):
+        with reading(self.path / "tokenizer_config.json"):
             special = self._special_spellings()
+        with reading(self.path / "added_tokens.json"):
+            ids = self._json("added_tokens.json")
+            check_ids(ids.items())
             tokens = {
                 token: {"id": token, "content": content, "special": content in special}
-                for content, token in self._json("added_tokens.json").items()
+                for content, token in ids.items()
             }
         with reading(self.path / "tokenizer_config.json"):
             for token, entry in (self.settings.get("added_tokens_decoder") or {}).items():

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from operator import itemgetter
 from typing import Any
 
 from llamake.tokenizer.byte_level import name_pre_tokenizer
@@ -12,6 +13,12 @@ Json = dict[str, Any]
 
 _PREPEND = {"type": "Prepend", "prepend": SPACE}
 _REPLACE = {"type": "Replace", "pattern": {"String": " "}, "content": SPACE}
+# The keys of the supported steps that change ids. The library, too, passes over unknown ones.
+_STEP_KEYS = frozenset(
+    {"type", "prepend", "pattern", "content", "behavior", "invert", "individual_digits"}
+    | {"add_prefix_space", "use_regex", "replacement", "prepend_scheme", "split"}
+    | {"single", "special_tokens"}
+)
 _BOS_SPELLINGS = ("<s>", "<|begin_of_text|>")
 _EOS_SPELLINGS = ("</s>", "<|end_of_text|>", "<|endoftext|>")
 
@@ -51,12 +58,13 @@ def parse_tokenizer_json(document: Json) -> Vocabulary:
 
 
 def with_added_tokens(
-    vocabulary: Vocabulary, declared: Iterable[Json], ids: dict[str, int]
+    vocabulary: Vocabulary, declared: list[Json], ids: dict[str, int]
 ) -> Vocabulary:
     """Adds tokens that are declared as in tokenizer.json. `ids` has the present ids by piece."""
     pieces, kinds = list(vocabulary.pieces), bytearray(vocabulary.kinds)
     added = {token.id: token for token in vocabulary.added}
-    for entry in sorted(declared, key=lambda entry: int(entry["id"])):
+    check_ids((entry["content"], entry["id"]) for entry in declared)
+    for entry in sorted(declared, key=itemgetter("id")):
         token, content, special = entry["id"], entry["content"], entry.get("special", False)
         if not isinstance(content, str) or not content:
             raise ValueError(f"added token {token} has no text")
@@ -81,6 +89,13 @@ def with_added_tokens(
         added=tuple(sorted(added.values())),
         appended=vocabulary.appended + new,
     )
+
+
+def check_ids(ids: Iterable[tuple[object, object]]) -> None:
+    """Takes (piece, id) pairs."""
+    for piece, token in ids:
+        if type(token) is not int:
+            raise ValueError(f"the id of {piece!r} is {token!r}, not a whole number")
 
 
 def has_template(document: Json) -> bool:
@@ -138,10 +153,11 @@ def _steps(stage: Json | None, key: str) -> list[Json]:
         return []
     if stage["type"] == "Sequence":
         return [step for inner in stage[key] for step in _steps(inner, key)]
-    return [stage]
+    return [{name: value for name, value in stage.items() if name in _STEP_KEYS}]
 
 
 def _pieces_by_id(ids: dict[str, int]) -> tuple[str, ...]:
+    check_ids(ids.items())
     pieces = tuple(sorted(ids, key=ids.__getitem__))
     if sorted(ids.values()) != list(range(len(ids))):
         raise UnsupportedError("a vocabulary whose ids have gaps or repeats")
@@ -179,7 +195,9 @@ def _sentencepiece_style(normalizers: list[Json], splitters: list[Json]) -> Json
         prefix = "forced" if _PREPEND in normalizers else "never"
         return {"space_prefix": prefix, "chat_space_prefix": prefix}
     if normalizers:
-        raise UnsupportedError(f"the normalizer {_names(normalizers)} with {_names(splitters)}")
+        raise UnsupportedError(
+            f"the normalizer {_names(normalizers)} with the pre-tokenizer {_names(splitters)}"
+        )
     if [(step["type"], step.get("replacement")) for step in splitters] != [("Metaspace", SPACE)]:
         raise UnsupportedError(f"the pre-tokenizer {_names(splitters)}")
     metaspace = splitters[0]
@@ -191,4 +209,4 @@ def _sentencepiece_style(normalizers: list[Json], splitters: list[Json]) -> Json
 
 
 def _names(steps: list[Json]) -> str:
-    return " + ".join(step["type"] for step in steps) or "no pre-tokenizer"
+    return repr(" + ".join(str(step["type"]) for step in steps)) if steps else "(none)"

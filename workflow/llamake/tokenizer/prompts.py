@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -64,7 +65,8 @@ def chat_ids(tokenizer: Tokenizer, messages: Sequence[Message], **variables: Any
     splitter = _control_splitter(vocabulary)
     escape = _unused_character(json.dumps([inputs, vocabulary.chat_template], ensure_ascii=False))
     inputs = _token_names(vocabulary) | _Escaper(splitter, escape).escaped(inputs)
-    rendered = render_template(vocabulary.chat_template, inputs)
+    load_merges = partial(tokenizer.encode_text, "a", _prefix(vocabulary, first=False))
+    rendered = render_template(vocabulary.chat_template, inputs, meanwhile=load_merges)
 
     ids: list[int] = []
     for part in splitter.split(rendered, escape):
