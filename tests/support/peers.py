@@ -1,11 +1,13 @@
 """What transformers and llama.cpp make of a model."""
 
-import struct
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import torch
+from gguf import GGUFReader
+
+FLOAT32_CACHE = ("-fa", "off", "-ctk", "f32", "-ctv", "f32")
+_PLAIN = ("-t", 1, "-c", 512, "--no-escape")
 
 
 def transformers_logits(folder, ids):
@@ -16,13 +18,9 @@ def transformers_logits(folder, ids):
         return model(torch.tensor([ids])).logits[0].numpy()
 
 
-def log_softmax(logits):
-    return torch.from_numpy(logits).double().log_softmax(-1).numpy()
-
-
-def mean_kl(expected_logits, log_probabilities):
-    expected = log_softmax(expected_logits)
-    return (np.exp(expected) * (expected - log_probabilities)).sum(-1).mean()
+def mean_kl(expected, actual):
+    log_p, log_q = (torch.from_numpy(side).double().log_softmax(-1) for side in (expected, actual))
+    return (log_p.exp() * (log_p - log_q)).sum(-1).mean().item()
 
 
 class LlamaCpp:
@@ -38,28 +36,13 @@ class LlamaCpp:
         return done.stdout
 
     def continuation(self, model, prompt, tokens):
-        greedy = ["--temp", 0, "-n", tokens, "-no-cnv", "--no-display-prompt", "--no-escape"]
-        exact = ["-t", 1, "-c", 256, "-fa", "off", "-ctk", "f32", "-ctv", "f32", "--no-warmup"]
-        text = self.run("completion", "-m", model, "-p", prompt, *greedy, *exact)
+        greedy = ["--temp", 0, "-n", tokens, "-no-cnv", "--no-display-prompt"]
+        text = self.run("completion", "-m", model, "-p", prompt, *greedy, *_PLAIN, *FLOAT32_CACHE)
         return text.decode(errors="replace").removesuffix("\n\n").removesuffix(" [end of text]\n")
 
-    def log_probabilities(self, model: Path, text, context):
-        """The text's first `context` ids, and predictions from the middle to the last but one.
-
-        They are what llama-perplexity saves: 16-bit steps over the 16 nats below each peak.
-        """
+    def logits(self, model, text, *options):
+        """The text's ids, and a row of logits for each."""
         saved = model.with_suffix(".logits")
-        sizes = ["-c", context, "-b", context, "--chunks", 1, "-t", 1, "--no-warmup", "--no-escape"]
-        self.run("perplexity", "-m", model, "-p", text, "--save-all-logits", saved, *sizes)
-        with saved.open("rb") as file:
-            assert file.read(8) == b"_logits_"
-            _, vocab_size, _ = struct.unpack("<3i", file.read(12))
-            ids = np.fromfile(file, "<i4", context).tolist()
-            row = [
-                ("scale", "<f4"),
-                ("least", "<f4"),
-                ("steps", "<u2", vocab_size + vocab_size % 2),
-            ]
-            rows = np.fromfile(file, row)
-        steps = rows["steps"][:, :vocab_size].astype(np.float64)
-        return ids, rows["least"][:, None] + rows["scale"][:, None] * steps
+        self.run("results", "-m", model, "-p", text, "-o", saved, *_PLAIN, *options)
+        ids, logits = (np.array(tensor.data) for tensor in GGUFReader(saved).tensors)
+        return ids.tolist(), logits.reshape(len(ids), -1)

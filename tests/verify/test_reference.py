@@ -9,7 +9,7 @@ from llamake.verify.agreement import measure
 from llamake.verify.reference import write_reference
 from llamake.verify.reference_file import Reference
 from tests.support.checkpoints import FAMILIES, write_hf
-from tests.support.peers import log_softmax, mean_kl, transformers_logits
+from tests.support.peers import mean_kl, transformers_logits
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -28,7 +28,7 @@ def test_agreement():
     expected = rng.normal(0, 3, (50, 1000)).astype(np.float32)
     actual = expected + rng.normal(0, 1, expected.shape).astype(np.float32)
     agreement = measure(expected, actual)
-    assert agreement.mean_kl == pytest.approx(mean_kl(expected, log_softmax(actual)))
+    assert agreement.mean_kl == pytest.approx(mean_kl(expected, actual))
     assert agreement.top1 == np.mean(expected.argmax(1) == actual.argmax(1))
     assert agreement.top1 < agreement.top1_or_tied < 1
 
