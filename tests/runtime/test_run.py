@@ -127,3 +127,9 @@ def test_chat_keeps_the_history_and_ends_with_its_input(tmp_path, prompts):
     assert second.startswith(first)
     assert second.endswith("user\ntwo<|im_end|><|im_end|>\n<|im_start|>assistant\n")
     assert prompts[1].count(767) == 3
+
+
+def test_a_models_control_codes_do_not_reach_the_terminal(stories, monkeypatch):
+    byte_pieces = [3 + byte for byte in "a\x1b[2J\a\t🦙".encode()]
+    monkeypatch.setattr(Model, "tokens", lambda *_: iter(byte_pieces))
+    assert run(stories).stdout == "a[2J\t🦙\n"

@@ -1,8 +1,9 @@
 """Text to ids and back."""
 
 import codecs
+import operator
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 from llamake.errors import LlamakeError
 from llamake.tokenizer.byte_level import unspell
@@ -53,8 +54,9 @@ class Tokenizer:
         vocabulary = self.vocabulary
         decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         drop_space = opens_text and vocabulary.space_prefix != "never"
-        for token in map(int, ids):
-            raw = self._bytes(token, spell_controls)
+        bytes_of = cache(partial(self._bytes, spell_controls=spell_controls))
+        for token in map(operator.index, ids):
+            raw = bytes_of(token)
             if not raw:
                 continue
             if drop_space and vocabulary.kinds[token] != Kind.BYTE:
