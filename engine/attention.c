@@ -9,7 +9,7 @@
 static size_t cache_item_bytes(const Model *model) { return model->half_cache ? 2 : 4; }
 
 static size_t head_page_bytes(const Model *model) {
-    return PAGE_POSITIONS * (model->head_size + padded_head_size(model)) * cache_item_bytes(model);
+    return (2 * PAGE_POSITIONS * model->head_size + KEY_RUN) * cache_item_bytes(model);
 }
 
 size_t core_page_bytes(const Model *model) {
@@ -21,7 +21,7 @@ static HeadPage head_page(const Pass *pass, size_t page, size_t kv_head) {
     size_t index = pass->layer * model->n_kv_heads + kv_head;
     uint8_t *keys = pass->batch->pages[page] + index * head_page_bytes(model);
     uint8_t *values = keys + PAGE_POSITIONS * model->head_size * cache_item_bytes(model);
-    return (HeadPage){keys, values, model->head_size, padded_head_size(model), model->half_cache};
+    return (HeadPage){keys, values, model->head_size, model->half_cache};
 }
 
 static size_t group_size(const Model *model) { return model->n_heads / model->n_kv_heads; }
@@ -74,10 +74,10 @@ static void cache_head(const Kernels *kernels, HeadPage page, size_t slot, const
     if (page.half) {
         kernels->to_half(spare, key, size);
         for (size_t i = 0; i < size; i++) ((uint16_t *)page.keys)[first + i * KEY_RUN] = spare[i];
-        kernels->to_half((uint16_t *)page.values + slot * page.padded_size, value, size);
+        kernels->to_half((uint16_t *)page.values + slot * size, value, size);
     } else {
         for (size_t i = 0; i < size; i++) ((float *)page.keys)[first + i * KEY_RUN] = key[i];
-        memcpy((float *)page.values + slot * page.padded_size, value, size * sizeof(float));
+        memcpy((float *)page.values + slot * size, value, size * sizeof(float));
     }
 }
 
@@ -187,7 +187,7 @@ static void attend_rows(const void *job, size_t index, size_t thread) {
                               workspace->sums, workspace->scratch);
         for (size_t r = 0; r < n_rows; r++)
             merge(core, partials[r], views[r].peak, views[r].total,
-                  workspace->sums + r * head.padded_size);
+                  workspace->sums + r * sums_stride(head.head_size));
     }
 }
 

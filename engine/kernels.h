@@ -10,6 +10,7 @@ enum {
     QUERY_ROWS = 48, /* most queries in one call of `attend` */
     KEY_RUN = 64,    /* positions whose keys are stored side by side */
     TOKEN_RUN = 12,  /* every tile's number of tokens divides this */
+    FLOAT_CHUNK = 1024, /* columns of a panel that are widened to float32 at a time */
 };
 
 static inline size_t min_size(size_t a, size_t b) { return a < b ? a : b; }
@@ -24,19 +25,19 @@ typedef struct {
 } Input;
 
 static inline size_t input_bytes(size_t n_tokens, size_t columns) {
-    return round_up(n_tokens, TOKEN_RUN) * (round_up(columns, BLOCK) + BLOCK) * sizeof(float);
+    return (n_tokens + TOKEN_RUN) * round_up(columns, MAX_LANES * MAX_LANES) * sizeof(float);
 }
 
 /* What `multiply` and `attend` may use, aligned to a cache line. */
 static inline size_t scratch_bytes(size_t columns) {
-    size_t panel = (PANEL_ROWS + MAX_LANES) * round_up(columns, BLOCK);
-    return (panel + QUERY_ROWS * PAGE_POSITIONS) * sizeof(float);
+    return (PANEL_ROWS * (FLOAT_CHUNK + MAX_LANES) + PANEL_ROWS * columns) * sizeof(float);
 }
 
 /* One way to multiply a matrix with a batch. */
 typedef struct {
     void (*prepare)(const Input *input, size_t token, const float *values);
-    /* Row first_row + r times token t goes to out[t * PANEL_ROWS + r]. Past n_rows is junk. */
+    /* Row first_row + r times token t goes to out[t * PANEL_ROWS + r]. Junk fills the other rows,
+     * and the tokens up to the next multiple of TOKEN_RUN. */
     void (*multiply)(const Matrix *matrix, size_t first_row, size_t n_rows, const Input *input,
                      float *out, void *scratch);
 } Product;
@@ -45,8 +46,9 @@ typedef enum { FLOAT_PRODUCT, INTEGER_PRODUCT, N_PRODUCTS } ProductKind;
 
 /* Quantized blocks are multiplied as integers; everything else is widened to float32. */
 static inline ProductKind product_kind(const Matrix *matrix) {
-    bool blocks = matrix->type == TYPE_Q8_0 || matrix->type == TYPE_Q4_0;
-    bool groups = matrix->type == TYPE_Q8_GROUPED && matrix->group_size % BLOCK == 0 &&
+    WeightType type = matrix->type;
+    bool blocks = type == TYPE_Q8_0 || type == TYPE_Q4_0 || type == TYPE_Q6_K;
+    bool groups = type == TYPE_Q8_GROUPED && matrix->group_size % BLOCK == 0 &&
                   matrix->columns % matrix->group_size == 0;
     return blocks || groups ? INTEGER_PRODUCT : FLOAT_PRODUCT;
 }
@@ -54,10 +56,12 @@ static inline ProductKind product_kind(const Matrix *matrix) {
 /* One head's part of a page of the KV cache, in float16 or float32. */
 typedef struct {
     uint8_t *keys;   /* (PAGE_POSITIONS / KEY_RUN, head_size, KEY_RUN) */
-    uint8_t *values; /* (PAGE_POSITIONS, padded_size) */
-    size_t head_size, padded_size; /* the second is a multiple of MAX_LANES */
+    uint8_t *values; /* (PAGE_POSITIONS, head_size); KEY_RUN more items may be read */
+    size_t head_size;
     bool half;
 } HeadPage;
+
+static inline size_t sums_stride(size_t head_size) { return round_up(head_size, KEY_RUN); }
 
 static inline size_t key_index(const HeadPage *page, size_t slot, size_t i) {
     return (slot / KEY_RUN * page->head_size + i) * KEY_RUN + slot % KEY_RUN;
@@ -72,8 +76,8 @@ typedef struct {
 typedef struct {
     const char *name;
     Product products[N_PRODUCTS];
-    /* Fills `sums` (n_queries, padded_size) with the values, weighted by exp(score - peak).
-     * `queries` is (n_queries, head_size). */
+    /* Fills `sums` (QUERY_ROWS, sums_stride) with the values, weighted by exp(score - peak).
+     * `queries` is (n_queries, head_size); TOKEN_RUN more rows may be read. */
     void (*attend)(const HeadPage *page, const float *queries, size_t n_queries, View *views,
                    float *sums, void *scratch);
     /* Rounds to nearest; what is too large becomes the largest float16. */

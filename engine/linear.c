@@ -34,7 +34,7 @@ static void run_panel(const void *argument, size_t panel, size_t thread) {
     }
     size_t first_row = panel * PANEL_ROWS, n_rows = min_size(PANEL_ROWS, (*matrix)->rows - first_row);
     size_t n_tokens = job->pass->end - job->pass->first;
-    float *results[2] = {workspace->panel, workspace->panel + n_tokens * PANEL_ROWS};
+    float *results[2] = {workspace->panel, workspace->panel + round_up(n_tokens, TOKEN_RUN) * PANEL_ROWS};
 
     for (size_t i = 0; i < (job->linear.combine == SWIGLU ? 2 : 1); i++) {
         ProductKind kind = product_kind(matrix[i]);

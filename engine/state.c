@@ -23,7 +23,7 @@ static uintptr_t lay_out(Core *core, size_t threads, uintptr_t cursor) {
     core->x = carve_floats(&cursor, MAX_BATCH * model->dim);
     core->wide = carve_floats(&cursor, MAX_BATCH * wide);
     core->rotations = carve_floats(&cursor, MAX_BATCH * model->head_size);
-    core->queries = carve_floats(&cursor, MAX_BATCH * model->n_heads * model->head_size);
+    core->queries = carve_floats(&cursor, (MAX_BATCH * model->n_heads + TOKEN_RUN) * model->head_size);
     core->partials = carve(&cursor, MAX_BATCH * model->n_heads * partial_bytes(model));
     for (size_t kind = 0; kind < N_PRODUCTS; kind++)
         core->inputs[kind] = carve(&cursor, input_bytes(MAX_BATCH, widest));
@@ -31,8 +31,8 @@ static uintptr_t lay_out(Core *core, size_t threads, uintptr_t cursor) {
         Workspace workspace;
         workspace.scratch = carve(&cursor, scratch_bytes(widest));
         workspace.row = carve_floats(&cursor, widest);
-        workspace.panel = carve_floats(&cursor, 2 * MAX_BATCH * PANEL_ROWS);
-        workspace.sums = carve_floats(&cursor, QUERY_ROWS * padded_head_size(model));
+        workspace.panel = carve_floats(&cursor, 2 * round_up(MAX_BATCH, TOKEN_RUN) * PANEL_ROWS);
+        workspace.sums = carve_floats(&cursor, QUERY_ROWS * sums_stride(model->head_size));
         if (core->workspaces) core->workspaces[thread] = workspace;
     }
     return cursor;

@@ -10,13 +10,13 @@ typedef struct {
     void *scratch; /* the kernels' */
     float *row;    /* (the widest activation) */
     float *panel;  /* (2, MAX_BATCH, PANEL_ROWS) */
-    float *sums;   /* (QUERY_ROWS, padded head size) */
+    float *sums;   /* (QUERY_ROWS, sums_stride) */
 } Workspace;
 
 /* A softmax over some of the pages, not yet divided by its total. */
 typedef struct {
     float peak, total;
-    float sums[]; /* (padded head size) */
+    float sums[]; /* (head_size) */
 } Partial;
 
 struct Core {
@@ -40,12 +40,8 @@ typedef struct {
     size_t layer, first, end;
 } Pass;
 
-static inline size_t padded_head_size(const Model *model) {
-    return round_up(model->head_size, MAX_LANES);
-}
-
 static inline size_t partial_bytes(const Model *model) {
-    return sizeof(Partial) + padded_head_size(model) * sizeof(float);
+    return sizeof(Partial) + model->head_size * sizeof(float);
 }
 
 static inline size_t qkv_dim(const Model *model) {

@@ -2,7 +2,7 @@
  * Activations stay float32 for every weight type. */
 #include <math.h>
 
-#include "../kernels.h"
+#include "tables.h"
 
 /* Separate partial sums lose less precision than one, and compilers can vectorize them. */
 static float dot(const float *a, const float *b, size_t count) {
@@ -45,11 +45,12 @@ static float cached(const HeadPage *page, const uint8_t *data, size_t index) {
 static void attend(const HeadPage *page, const float *queries, size_t n_queries, View *views,
                    float *sums, void *scratch) {
     float *scores = scratch;
-    memset(sums, 0, n_queries * page->padded_size * sizeof(float));
+    size_t stride = sums_stride(page->head_size);
+    memset(sums, 0, n_queries * stride * sizeof(float));
     for (size_t q = 0; q < n_queries; q++) {
         View *view = &views[q];
         const float *query = queries + q * page->head_size;
-        float *sum = sums + q * page->padded_size, *seen = scores + view->first;
+        float *sum = sums + q * stride, *seen = scores + view->first;
         for (size_t slot = view->first; slot < view->end; slot++) {
             scores[slot] = 0;
             for (size_t i = 0; i < page->head_size; i++)
@@ -58,7 +59,7 @@ static void attend(const HeadPage *page, const float *queries, size_t n_queries,
         view->total = exponentiate(seen, seen, view->end - view->first, 1, &view->peak);
         for (size_t slot = view->first; slot < view->end; slot++)
             for (size_t i = 0; i < page->head_size; i++)
-                sum[i] += scores[slot] * cached(page, page->values, slot * page->padded_size + i);
+                sum[i] += scores[slot] * cached(page, page->values, slot * page->head_size + i);
     }
 }
 

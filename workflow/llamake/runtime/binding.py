@@ -74,9 +74,8 @@ class Binding:
 
     def _map(self, file: SourceFile) -> Bytes:
         if file not in self._mapped:
-            with file.path.open("rb") as opened:
-                file.check_unchanged()
-                mapping = mmap.mmap(opened.fileno(), file.size, access=mmap.ACCESS_READ)
+            file.check_unchanged()
+            mapping = mmap.mmap(file.fileno(), file.size, access=mmap.ACCESS_READ)
             self._mapped[file] = np.frombuffer(mapping, np.uint8)
         return self._mapped[file]
 

@@ -1,0 +1,167 @@
+/* Products with weights widened to float32.
+ *
+ * A few tokens take dot products along the rows, straight from the file. Many go through tiles of
+ * transposed weights. Both add in one order, and so agree to the bit: within each chunk of
+ * columns, those with the same index modulo LANES form a strand; each strand is summed from left
+ * to right; the strands' sums are added to the result one after the other. */
+
+enum { FEW_FLOAT_TOKENS = 4 };
+
+INLINE size_t item_bytes(WeightType type) { return type == TYPE_F32 ? 4 : 2; }
+
+INLINE Floats load_weights(WeightType type, const uint8_t *from) {
+    return type == TYPE_F32 ? load(from) : type == TYPE_F16 ? load_f16(from) : load_bf16(from);
+}
+
+/* LANES vectors, and the way to transpose them. */
+typedef struct {
+    Floats vectors[LANES];
+} Square;
+
+KERNEL __attribute__((noinline)) void transpose(const Square *square, float *out, size_t stride) {
+    Rows rows;
+    UNROLL for (size_t r = 0; r < LANES; r++) rows.at[r] = (const uint8_t *)&square->vectors[r];
+    UNROLL for (size_t i = 0; i < LANES; i += 4) {
+        Ints columns[4];
+        gather(&rows, 4 * i, columns);
+        UNROLL for (size_t c = 0; c < 4; c++) store(out + (i + c) * stride, (Floats)columns[c]);
+    }
+}
+
+/* Up to LANES columns of each row, padded with zeros. */
+KERNEL __attribute__((noinline)) void load_square(Square *square, WeightType type, const Rows *rows,
+                                                  size_t column, size_t end) {
+    size_t item = item_bytes(type);
+    for (size_t r = 0; r < LANES; r++) {
+        const uint8_t *from = rows->at[r] + column * item;
+        Floats padded = {0};
+        if (end - column < LANES) from = memcpy(&padded, from, (end - column) * item);
+        square->vectors[r] = load_weights(type, from);
+    }
+}
+
+/* For many tokens, a chunk's activations are (strand, token, place in the strand). */
+INLINE size_t strand_stride(size_t columns) { return round_up(ceil_div(columns, LANES), LANES); }
+
+INLINE float *find_strands(const Input *input, size_t column) {
+    return (float *)input->data + column * (input->n_tokens + 1);
+}
+
+KERNEL void prepare_floats(const Input *input, size_t token, const float *values) {
+    if (input->n_tokens <= FEW_FLOAT_TOKENS) {
+        size_t stride = round_up(input->columns, LANES);
+        float *out = (float *)input->data + token * stride;
+        store(out + stride - LANES, (Floats){0});
+        memcpy(out, values, input->columns * sizeof(float));
+        return;
+    }
+    for (size_t start = 0; start < input->columns; start += FLOAT_CHUNK) {
+        size_t count = min_size(FLOAT_CHUNK, input->columns - start), stride = strand_stride(count);
+        float *out = find_strands(input, start) + token * stride;
+        for (size_t i = 0; i < count; i += LANES * LANES) {
+            Square square;
+            for (size_t v = 0, at = i; v < LANES; v++, at += LANES)
+                square.vectors[v] = at < count ? load_some(values + start + at, count - at, 0) : splat(0);
+            transpose(&square, out + i / LANES, (input->n_tokens + 1) * stride);
+        }
+    }
+}
+
+INLINE void typed_strands(Square *sums, WeightType type, const Rows *rows, const float *x,
+                          size_t column, size_t end, Lookahead *lookahead) {
+    Floats strands[LANES] = {0};
+    Lookahead ahead = *lookahead;
+    for (; column + LANES <= end; column += LANES) {
+        advance(&ahead);
+        UNROLL for (size_t r = 0; r < LANES; r++) {
+            Floats weights = load_weights(type, rows->at[r] + column * item_bytes(type));
+            strands[r] = fused(load(x + column), weights, strands[r]);
+        }
+    }
+    UNROLL for (size_t r = 0; r < LANES; r++) sums->vectors[r] = strands[r];
+    *lookahead = ahead;
+}
+
+/* One token times LANES rows. */
+KERNEL Floats dot_rows(WeightType type, const Rows *rows, const float *x, size_t columns,
+                       Lookahead *ahead) {
+    Floats total = {0};
+    for (size_t start = 0; start < columns; start += FLOAT_CHUNK) {
+        size_t end = min_size(start + FLOAT_CHUNK, columns), whole = end / LANES * LANES;
+        Square sums, other;
+        if (type == TYPE_F32) typed_strands(&sums, TYPE_F32, rows, x, start, end, ahead);
+        else if (type == TYPE_F16) typed_strands(&sums, TYPE_F16, rows, x, start, end, ahead);
+        else typed_strands(&sums, TYPE_BF16, rows, x, start, end, ahead);
+        if (whole < end) {
+            load_square(&other, type, rows, whole, end);
+            for (size_t r = 0; r < LANES; r++)
+                sums.vectors[r] = fused(load(x + whole), other.vectors[r], sums.vectors[r]);
+        }
+        transpose(&sums, (float *)other.vectors, LANES);
+        for (size_t strand = 0; strand < LANES; strand++) total += other.vectors[strand];
+    }
+    return total;
+}
+
+KERNEL void stream_floats(const Matrix *matrix, size_t first, size_t end, const Input *input,
+                          float *out) {
+    size_t stride = row_bytes(matrix), steps = ceil_div(matrix->columns, LANES);
+    for (size_t row = first; row < end; row += LANES, out += LANES) {
+        Rows rows;
+        find_rows(&rows, matrix->data, stride, row, end);
+        Lookahead ahead = look_ahead(rows.at[LANES - 1] + stride, LANES * stride, steps * input->n_tokens);
+        for (size_t t = 0; t < input->n_tokens; t++) {
+            const float *x = (const float *)input->data + t * steps * LANES;
+            store(out + t * PANEL_ROWS, dot_rows(matrix->type, &rows, x, matrix->columns, &ahead));
+        }
+    }
+}
+
+KERNEL void tile_floats(const Matrix *matrix, size_t first, size_t end, const Input *input,
+                        float *out, float *packed) {
+    size_t stride = row_bytes(matrix), n_tokens = input->n_tokens;
+    size_t tiles = ceil_div(matrix->columns, FLOAT_CHUNK) * LANES * ceil_div(n_tokens, TILE_TOKENS);
+    Lookahead ahead = look_ahead(matrix->data + end * stride, TILE_ROWS * stride, tiles);
+    for (size_t start = 0; start < matrix->columns; start += FLOAT_CHUNK) {
+        size_t count = min_size(FLOAT_CHUNK, matrix->columns - start), depth = ceil_div(count, LANES);
+        size_t strand_floats = depth * TILE_ROWS + LANES; /* the extra line spreads cache sets */
+        for (size_t v = 0; v < TILE_VECTORS; v++) {
+            Rows rows;
+            find_rows(&rows, matrix->data, stride, first + v * LANES, end);
+            for (size_t k = 0; k < depth; k++) {
+                Square square;
+                load_square(&square, matrix->type, &rows, start + k * LANES, start + count);
+                transpose(&square, packed + k * TILE_ROWS + v * LANES, strand_floats);
+            }
+        }
+        Tile tile = {.out_stride = PANEL_ROWS, .a_stride = strand_stride(count), .depth = depth,
+                     .b_stride = TILE_ROWS * sizeof(float)};
+        for (size_t strand = 0; strand < LANES; strand++) {
+            tile.b = (const uint8_t *)(packed + strand * strand_floats);
+            tile.accumulate = start + strand > 0;
+            for (size_t t = 0; t < n_tokens; t += TILE_TOKENS) {
+                tile.out = out + t * PANEL_ROWS;
+                tile.a = find_strands(input, start) + (strand * (n_tokens + 1) + t) * tile.a_stride;
+                advance(&ahead);
+                run_tile(&tile, n_tokens - t);
+            }
+        }
+    }
+}
+
+KERNEL void multiply_floats(const Matrix *matrix, size_t first, size_t n_rows, const Input *input,
+                            float *out, void *scratch) {
+    Matrix decoded;
+    if (matrix->type == TYPE_Q8_GROUPED) { /* in groups that do not line up with blocks */
+        float *rows = (float *)scratch + PANEL_ROWS * (FLOAT_CHUNK + MAX_LANES);
+        for (size_t r = 0; r < n_rows; r++) decode_row(matrix, first + r, rows + r * matrix->columns);
+        decoded = (Matrix){TYPE_F32, n_rows, matrix->columns, (const uint8_t *)rows, NULL, 0};
+        matrix = &decoded;
+        first = 0;
+    }
+    size_t end = first + n_rows;
+    if (input->n_tokens <= FEW_FLOAT_TOKENS) stream_floats(matrix, first, end, input, out);
+    else
+        for (size_t row = first; row < end; row += TILE_ROWS, out += TILE_ROWS)
+            tile_floats(matrix, row, min_size(row + TILE_ROWS, end), input, out, scratch);
+}
