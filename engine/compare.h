@@ -4,6 +4,12 @@
 
 #include <stdint.h>
 
+/* Each turns `count` stored weights, whole blocks of them, into floats. */
+void widen_f16(float *out, const uint8_t *data, int64_t count);
+void widen_bf16(float *out, const uint8_t *data, int64_t count);
+void widen_q8_0(float *out, const uint8_t *data, int64_t count);
+void widen_q4_0(float *out, const uint8_t *data, int64_t count);
+
 /* A weight w, in a group whose largest magnitude is `peak`, may be off by
    absolute + of_weight * |w| + of_peak * peak, plus whatever |w| has over reach * peak. */
 typedef struct {

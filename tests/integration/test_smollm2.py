@@ -143,5 +143,5 @@ def test_every_precision_passes_the_default_limits(smollm2, model_file, referenc
     source, name = open_checkpoint(smollm2["instruct"]), f"{precision}.gguf"
     report = smoke_test(source, name, model_file("instruct", name), reference, SmokeSettings(), 2)
     assert report["verdict"] == "pass", report["checks"]
-    assert "own weights" not in str(report["checks"])
+    assert ("own weights" in str(report["checks"])) == (precision == "q4_0")
     assert len(report["samples"][0]["text"].split()) > 5

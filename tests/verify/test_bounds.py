@@ -21,6 +21,15 @@ class InMemory(Tensor):
         return self.data[start:stop]
 
 
+@pytest.mark.parametrize("dtype", ["f16", "bf16", "q8_0", "q4_0"])
+def test_stored_weights_are_read_as_gguf_reads_them(dtype):
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(5000, 64)) * 10 ** rng.uniform(-9, 3, (5000, 1))
+    stored = InMemory(values.astype(np.float32), dtype)
+    decoded = InMemory(quants.dequantize(stored.data, GGMLQuantizationType[dtype.upper()]))
+    assert measure_tensors({NAME: stored}, {NAME: decoded}, 1)[NAME].outside == 0
+
+
 def outside(values, stored):
     return measure_tensors({NAME: InMemory(values)}, {NAME: stored}, 1)[NAME].outside
 

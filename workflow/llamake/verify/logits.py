@@ -17,7 +17,7 @@ DEFAULT_LIMITS = {
     "f16": Limits(max_kl=1e-3, min_top1=0.95),
     "bf16": Limits(max_kl=5e-3, min_top1=0.9),
     "q8_0": Limits(max_kl=0.02, min_top1=0.8),
-    "q4_0": Limits(max_kl=0.5, min_top1=0.5),
+    "q4_0": Limits(max_kl=0.15, min_top1=0.7),
 }
 # On the same weights, only the core's 16-bit activations and KV cache set the two apart.
 _ARITHMETIC_LIMITS = DEFAULT_LIMITS["f16"]
@@ -29,7 +29,7 @@ Selection = Callable[[Sequence[Logits]], Sequence[Logits]]
 class LogitsJudge:
     """Limits that the user set are final. The defaults give way to a second opinion.
 
-    Correct rounding costs a tiny or an untrained model far more than it costs a real one, and no
+    Correct rounding costs a small or an untrained model far more than it costs a large one, and no
     fixed limit suits both. So when the core misses a default, the reference runs again on the
     file's own weights, and the core has to match that closely.
     """

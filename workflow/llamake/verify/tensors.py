@@ -2,17 +2,20 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from llamake import native
+from llamake.checkpoint.dtypes import Floats
 from llamake.checkpoint.tensor import Grouped, Tensor
 from llamake.errors import LlamakeError
 from llamake.verify.unit import COMPARE
 
-_BLOCK_WEIGHTS = 1 << 17  # both copies stay in the second-level cache
+_BLOCK_WEIGHTS = 1 << 16  # both copies stay in the second-level cache
 _NAMED = 3
 
 # Rounding to nearest moves a value by at most this share of it; below the normal range, this far.
@@ -92,12 +95,25 @@ def _relative_error(deviations: list[Deviation]) -> float | None:
 def _measure(source: Tensor, stored: Tensor) -> Deviation:
     ffi, lib = native.load(COMPARE)
     total, bound = ffi.new("Deviation *"), ffi.new("Bound *", _BOUNDS[stored.dtype])
-    for span in source.row_ranges(_BLOCK_WEIGHTS):
-        blocks = [tensor.rows(*span) for tensor in (source, stored)]
-        group = _group_size(stored)
+    spans, group = list(source.row_ranges(_BLOCK_WEIGHTS)), _group_size(stored)
+    for blocks in zip(_blocks(source, spans), _blocks(stored, spans), strict=True):
         pointers = [ffi.from_buffer("float[]", block) for block in blocks]
         lib.add_deviation(total, *pointers, blocks[0].size // group, group, bound)
     return Deviation(total.outside, total.error_squares, total.source_squares)
+
+
+def _blocks(tensor: Tensor, spans: list[tuple[int, int]]) -> Iterator[Floats]:
+    """Each span's rows, valid until the next. Fresh arrays would cost more than the comparison."""
+    ffi, lib = native.load(COMPARE)
+    widen = getattr(lib, f"widen_{tensor.dtype}", None)
+    buffer = np.empty((spans[0][1], tensor.row_length), np.float32)
+    for start, stop in spans:
+        if widen is None:
+            yield tensor.rows(start, stop)
+        else:
+            block, data = buffer[: stop - start], tensor.raw_rows(start, stop).ravel()
+            widen(ffi.from_buffer("float[]", block), ffi.from_buffer("uint8_t[]", data), block.size)
+            yield block
 
 
 def _group_size(stored: Tensor) -> int:
