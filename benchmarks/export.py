@@ -22,7 +22,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 _BLOCK_BYTES = 4 << 20
-_CONVERTER_TYPES = ("f32", "f16", "bf16", "q8_0", "q4_0")
 
 
 class Sample(NamedTuple):
@@ -67,7 +66,7 @@ def contenders(
     llamake = [sys.executable, "-m", "llamake", "export", out, "--precision", precision]
     llamake += ["--meta-llama", folder, "--no-verify-checklist"] if is_meta else ["--hf", folder]
     runs: dict[str, Callable[[int], Sample]] = {"llamake": lambda _: run_program(llamake)}
-    if options.converter and precision in _CONVERTER_TYPES and (twin or not is_meta):
+    if options.converter and (twin or not is_meta):
         converter = [options.converter_python, options.converter, twin or folder]
         converter += ["--outfile", out, "--outtype", precision]
         runs["converter"] = lambda _: run_program(converter)
@@ -144,7 +143,7 @@ def main() -> None:
     options = parser.parse_args()
     # Compiling the converter happens once per machine, so it is not part of an export's time.
     compile_once = "from llamake.export.convert import CONVERT, native; native.load(CONVERT)"
-    run_program([sys.executable, "-c", compile_once])
+    run_program([sys.executable, "-P", "-c", compile_once])
     results = []
     for source in options.sources:
         for precision in options.precisions:

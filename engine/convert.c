@@ -7,6 +7,7 @@
 #include <string.h>
 
 #define INLINE static inline __attribute__((always_inline))
+#define KEEP_LOOP _Pragma("GCC unroll 1") /* unrolled first, a short loop would stay scalar */
 
 enum { TILE = 1024, BLOCK = 32, Q8_0_BYTES = 2 + BLOCK, Q4_0_BYTES = 2 + BLOCK / 2 };
 
@@ -61,24 +62,31 @@ INLINE uint16_t to_bf16(float value) {
     return (uint16_t)((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
 }
 
-INLINE void widen(const uint8_t *restrict source, enum convert_type type, float *restrict x,
-                  size_t n) {
-    if (type == CONVERT_F32)
-        memcpy(x, source, 4 * n);
-    else if (type == CONVERT_F16)
-        for (size_t i = 0; i < n; i++) x[i] = from_f16(load_16(source + 2 * i));
-    else
-        for (size_t i = 0; i < n; i++) x[i] = float_of(load_16(source + 2 * i) << 16);
+/* Magnitudes order as their bits do, with infinity and NaN on top. */
+INLINE int32_t larger_magnitude(int32_t largest, float value) {
+    int32_t magnitude = (int32_t)(bits_of(value) & ~SIGN);
+    return magnitude > largest ? magnitude : largest;
 }
 
-/* Magnitudes order as their bits do, with infinity and NaN on top. */
 INLINE float largest_magnitude(const float *x, size_t n) {
     int32_t largest = 0;
-#pragma GCC unroll 1 /* unrolled first, a short loop would stay scalar */
-    for (size_t i = 0; i < n; i++) {
-        int32_t magnitude = (int32_t)(bits_of(x[i]) & ~SIGN);
-        largest = magnitude > largest ? magnitude : largest;
-    }
+    KEEP_LOOP
+    for (size_t i = 0; i < n; i++) largest = larger_magnitude(largest, x[i]);
+    return float_of((uint32_t)largest);
+}
+
+/* Fills `x`, and returns its largest magnitude. */
+INLINE float widen(const uint8_t *restrict source, enum convert_type type, float *restrict x,
+                   size_t n) {
+    int32_t largest = 0;
+    if (type == CONVERT_F32)
+        return largest_magnitude(memcpy(x, source, 4 * n), n);
+    if (type == CONVERT_F16)
+        for (size_t i = 0; i < n; i++)
+            largest = larger_magnitude(largest, x[i] = from_f16(load_16(source + 2 * i)));
+    else
+        for (size_t i = 0; i < n; i++)
+            largest = larger_magnitude(largest, x[i] = float_of(load_16(source + 2 * i) << 16));
     return float_of((uint32_t)largest);
 }
 
@@ -119,7 +127,7 @@ INLINE void quantize_q8_0(const float *restrict x, uint8_t *restrict out, size_t
 /* The first value of the largest magnitude, with its sign. */
 INLINE float extreme_value(const float *x) {
     uint32_t peak = bits_of(largest_magnitude(x, BLOCK)), first = BLOCK;
-#pragma GCC unroll 1
+    KEEP_LOOP
     for (uint32_t i = 0; i < BLOCK; i++) {
         uint32_t index = choose((bits_of(x[i]) & ~SIGN) == peak, i, BLOCK);
         first = index < first ? index : first;
@@ -128,20 +136,29 @@ INLINE float extreme_value(const float *x) {
 }
 
 INLINE void quantize_q4_0(const float *restrict x, uint8_t *restrict out, size_t blocks) {
-    float scale[TILE / BLOCK];
-    for (size_t b = 0; b < blocks; b++) scale[b] = extreme_value(x + b * BLOCK) / -8;
-    for (size_t b = 0; b < blocks; b++, x += BLOCK, out += Q4_0_BYTES) {
-        float inverse = inverse_of(scale[b]);
+    float extreme[TILE / BLOCK], inverse[TILE / BLOCK], offset[TILE / BLOCK];
+    uint16_t half[TILE / BLOCK];
+    uint8_t levels[TILE];
+    for (size_t b = 0; b < blocks; b++) extreme[b] = extreme_value(x + b * BLOCK);
+    for (size_t b = 0; b < blocks; b++) {
+        float scale = extreme[b] / -8;
+        half[b] = to_f16(scale);
+        inverse[b] = inverse_of(scale);
         /* Where the inverse overflows, the gguf package gives 0 and not the middle level. */
-        float offset = scale[b] != 0 && inverse == 0 ? 0 : 8.5f;
-        uint8_t levels[BLOCK];
-        for (int i = 0; i < BLOCK; i++) {
-            int32_t level = (int32_t)(x[i] * inverse + offset);
-            levels[i] = (uint8_t)(level < 15 ? level : 15);
+        offset[b] = float_of(choose((scale != 0) & (inverse[b] == 0), 0, bits_of(8.5f)));
+    }
+    for (size_t b = 0; b < blocks; b++) {
+        KEEP_LOOP
+        for (size_t i = 0; i < BLOCK; i++) {
+            int32_t level = (int32_t)(x[b * BLOCK + i] * inverse[b] + offset[b]);
+            levels[b * BLOCK + i] = (uint8_t)(level < 15 ? level : 15);
         }
-        store_16(out, to_f16(scale[b]));
-        for (int i = 0; i < BLOCK / 2; i++)
-            out[2 + i] = (uint8_t)(levels[i] | levels[i + BLOCK / 2] << 4);
+    }
+    for (size_t b = 0; b < blocks; b++, out += Q4_0_BYTES) {
+        const uint8_t *low = levels + b * BLOCK, *high = low + BLOCK / 2;
+        store_16(out, half[b]);
+        KEEP_LOOP
+        for (size_t i = 0; i < BLOCK / 2; i++) out[2 + i] = (uint8_t)(low[i] | high[i] << 4);
     }
 }
 
@@ -185,8 +202,7 @@ INLINE enum convert_status convert_tiles(const uint8_t *source, enum convert_typ
     size_t width = source_type == CONVERT_F32 ? 4 : 2;
     for (size_t done = 0; done < count; done += TILE) {
         size_t n = count - done < TILE ? count - done : TILE;
-        widen(source + done * width, source_type, tile, n);
-        float peak = largest_magnitude(tile, n);
+        float peak = widen(source + done * width, source_type, tile, n);
         if (!isfinite(peak)) return CONVERT_NOT_FINITE;
         if (overflows(target_type, peak)) return CONVERT_TOO_LARGE;
         target += narrow(tile, target_type, target, n, group);

@@ -26,10 +26,10 @@ _TOKENIZER_SETTINGS = (
     "chat_template.json",
     "generation_config.json",
 )
-# In transformers' order of preference: the single file, its index, and its shards' names.
+# In transformers' order of preference: the single file, and the pattern of its shards' names.
 _HF_WEIGHTS = (
-    ("model.safetensors", r"model(?:\.safetensors)?-\d+(?:-of-\d+)?\.safetensors"),
-    ("pytorch_model.bin", r"pytorch_model-\d+(?:-of-\d+)?\.bin"),
+    ("model.safetensors", r"(?!\.|adapter|consolidated).*\d\.safetensors"),
+    ("pytorch_model.bin", r"pytorch_model.*\d\.bin"),
 )
 _INDEX_SUFFIX = ".index.json"
 _META_SHARD = re.compile(r"consolidated\.(\d+)\.pth")
@@ -146,11 +146,11 @@ def tokenizer_beside(model: Path, vocab_size: int) -> Path | None:
 
 
 def hf_weight_files(folder: Path, names: Collection[str]) -> list[str]:
-    """The weight files that are or should be in a Hugging Face folder."""
-    listed = _hf_weights(names)
-    if listed and listed[0].endswith(_INDEX_SUFFIX):
-        return sorted(set(read_index(folder / listed[0]).values()))
-    return listed
+    """An index has the last word, so that leftovers of other downloads are not read."""
+    wanted = sorted(set(hf_index(folder, names).values())) or _hf_weights(names)
+    if missing := [name for name in wanted if name not in names]:
+        raise LlamakeError(f"{folder} lacks the shard {', '.join(missing[:8])}. Download it.")
+    return wanted
 
 
 def hf_index(folder: Path, names: Collection[str]) -> dict[str, str]:

@@ -36,8 +36,7 @@ _HARMLESS = {
 def open_gguf(path: Path, overrides: Overrides) -> Checkpoint:
     file, header = SourceFile(path), read_gguf(path)
     metadata = Settings(path, header.metadata)
-    if "split.count" in metadata and header.metadata["split.count"] not in (0, 1):
-        raise metadata.unsupported("split.count", "Join the parts with llama-gguf-split --merge.")
+    metadata.refuse_unless("split.count", 0, 1, remedy="Join the parts: llama-gguf-split --merge.")
     if not header.tensors:
         raise LlamakeError(f"{path} holds no weights, only metadata. Name the model's own file.")
     architecture = _architecture(metadata, header.tensors)

@@ -92,8 +92,6 @@ def _read_weights(folder: Path, names: set[str]) -> dict[str, Tensor]:
 
 def _read_shards(folder: Path, names: set[str]) -> dict[str, dict[str, Tensor]]:
     wanted = hf_weight_files(folder, names)
-    if missing := [name for name in wanted if name not in names]:
-        raise LlamakeError(f"{folder} lacks the shard {', '.join(missing[:8])}. Download it.")
     if not wanted:
         raise LlamakeError(
             f"{folder} holds no model.safetensors or pytorch_model.bin, nor shards of them. "

@@ -1,6 +1,5 @@
 """Reads Meta's layout: params.json and consolidated.NN.pth, one shard per GPU."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -20,11 +19,11 @@ from llamake.checkpoint.settings import Settings
 from llamake.checkpoint.source_file import SourceFile
 from llamake.checkpoint.tensor import Joined, Tensor
 from llamake.errors import LlamakeError
-from llamake.file_kinds import refuse_placeholder
+from llamake.tokenizer.formats import tokenizer_format
 
 _SPLIT_BY_COLUMNS = (".attention.wo.weight", ".feed_forward.w2.weight")
 _NOT_WEIGHTS = ("rope.freqs",)
-_LLAMA3_THETA = 5e5
+_LLAMA3_THETA, _LLAMA3_TOKENS = 5e5, 128256
 _LLAMA3_FACTORS = {2048: 32, 3072: 32, 4096: 8, 8192: 8, 16384: 8}  # by dim
 
 
@@ -38,7 +37,7 @@ def open_meta(folder: Path, overrides: Overrides) -> Checkpoint:
     params = Settings.from_json(folder / META_PARAMS)
     refuse_unknown_keys(params)
     tokenizer = meta_tokenizer(folder)
-    is_llama3 = _is_tiktoken(overrides.tokenizer or tokenizer)
+    is_llama3 = _has_llama3_vocabulary(params, overrides.tokenizer or tokenizer)
     inferred: dict[str, str] = {}
     theta = params.number("rope_theta", _LLAMA3_THETA if is_llama3 else STOCK_THETA)
     release = _release(is_llama3, params.flag("use_scaled_rope"), theta)
@@ -54,11 +53,10 @@ def open_meta(folder: Path, overrides: Overrides) -> Checkpoint:
     return Checkpoint(folder, "meta", architecture, tensors, tokenizer, overrides, inferred)
 
 
-def _is_tiktoken(tokenizer: Path | None) -> bool:
-    if tokenizer is None or tokenizer.is_dir():
-        return False
-    start = refuse_placeholder(tokenizer).removeprefix(b"\xef\xbb\xbf")
-    return re.match(rb"[A-Za-z0-9+/]+=* \d+\s", start) is not None
+def _has_llama3_vocabulary(params: Settings, tokenizer: Path | None) -> bool:
+    if params.values.get("vocab_size") == _LLAMA3_TOKENS:  # whatever form its tokenizer is in
+        return True
+    return bool(tokenizer and tokenizer.is_file() and tokenizer_format(tokenizer) == "tiktoken")
 
 
 def _release(is_tiktoken: bool, is_scaled: bool, theta: float) -> _Release:

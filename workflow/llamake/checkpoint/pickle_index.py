@@ -5,6 +5,7 @@ can exhaust or crash only this process.
 """
 
 import contextlib
+import gc
 import json
 import os
 import re
@@ -34,7 +35,7 @@ def index_file(path: str) -> dict[str, Any]:
         if code := re.search(r"GLOBAL (\S+)", str(error)):
             return {"error": f"loading it would run code ({code[1]}), so it was not loaded"}
         reason = str(error).rpartition("WeightsUnpickler error:")[2].strip().partition("\n")[0]
-        return {"error": f"it is not a plain dictionary of tensors ({reason[:200]})"}
+        return {"error": f"it is not a plain dictionary of tensors ({reason[:200] or repr(error)})"}
 
 
 def _scalar(value: object) -> object:
@@ -64,6 +65,9 @@ def _limit_memory() -> None:
 
 
 def main() -> None:
+    # These two save an eighth of the import's time.
+    gc.disable()
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
     import torch  # noqa: F401 (its own size must not count against the limit)
 
     _limit_memory()

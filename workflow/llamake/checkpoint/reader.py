@@ -11,6 +11,7 @@ from llamake.checkpoint.llama2c import open_training_checkpoint, open_weight_fil
 from llamake.checkpoint.meta import open_meta
 from llamake.checkpoint.model import NO_OVERRIDES, Checkpoint, Overrides
 from llamake.checkpoint.settings import Settings
+from llamake.checkpoint.validation import check_architecture
 from llamake.file_kinds import refuse_placeholder
 from llamake.gguf_file import GGUF_MAGIC
 
@@ -22,6 +23,7 @@ def open_checkpoint(path: Path, overrides: Overrides = NO_OVERRIDES) -> Checkpoi
     """Checks settings, names, shapes and file sizes. Weights are read only when asked for."""
     root = checkpoint_root(path)
     checkpoint = _reader(root)(root, overrides)
+    check_architecture(checkpoint.architecture, root)  # again, now that RoPE's scaling is known
     if overrides.context_length is None:
         return checkpoint
     given = Settings(path, {"context_length": overrides.context_length})

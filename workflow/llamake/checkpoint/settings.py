@@ -12,6 +12,8 @@ from llamake.errors import LlamakeError
 
 MAX_COUNT = 2**31 - 1  # every weight format stores sizes in 32 bits
 _FLOAT32 = np.finfo(np.float32)
+_BRIEF = reprlib.Repr()
+_BRIEF.maxstring = 80
 
 
 def as_float32(value: float) -> float:
@@ -24,7 +26,7 @@ class Settings:
 
     def __init__(self, origin: Path | str, values: Any) -> None:
         if not isinstance(values, Mapping):
-            raise LlamakeError(f"{origin} must hold keys and values, not {reprlib.repr(values)}.")
+            raise LlamakeError(f"{origin} must hold keys and values, not {_BRIEF.repr(values)}.")
         self.origin = origin
         self.values: Mapping[str, Any] = values
 
@@ -63,21 +65,23 @@ class Settings:
     def section(self, key: str) -> "Settings":
         return Settings(f"{self.origin}: {key}", self._get(key, {}))
 
-    def refuse_unless(self, key: str, *harmless: object) -> None:
+    def refuse_unless(
+        self, key: str, *harmless: object, remedy: str = "Use a model without it."
+    ) -> None:
         """For a setting that would change the result in a way that llamake does not implement."""
         value = self.values.get(key)
         if value is not None and (isinstance(value, np.ndarray) or value not in harmless):
-            raise self.unsupported(key)
+            raise self.unsupported(key, remedy)
 
-    def unsupported(self, key: str, remedy: str = "Use a model without it.") -> LlamakeError:
+    def unsupported(self, key: str, remedy: str) -> LlamakeError:
         return LlamakeError(
-            f"{self.origin}: {key} is {reprlib.repr(self.values.get(key))}, which llamake does "
+            f"{self.origin}: {key} is {_BRIEF.repr(self.values.get(key))}, which llamake does "
             f"not implement. {remedy}"
         )
 
     def invalid(self, key: str, expected: str) -> LlamakeError:
         return LlamakeError(
-            f"{self.origin}: {key} is {reprlib.repr(self.values.get(key))}, but must be "
+            f"{self.origin}: {key} is {_BRIEF.repr(self.values.get(key))}, but must be "
             f"{expected}. Correct it, or get the file again."
         )
 

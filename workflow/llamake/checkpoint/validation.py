@@ -10,6 +10,7 @@ from llamake.errors import LlamakeError
 
 # Llama 405B has 126 layers of width 16,384 and 53,248, in heads of 128.
 LIMITS = {"n_layers": 4096, "head_size": 4096, "dim": 1 << 20, "hidden_dim": 1 << 22}
+_FASTEST_ROPE = 1e6  # radians per position; real models have at most 1
 
 
 def check_architecture(architecture: Architecture, origin: Path | str) -> None:
@@ -24,6 +25,8 @@ def check_architecture(architecture: Architecture, origin: Path | str) -> None:
         problems.append(f"{a.n_heads} heads cannot share {a.n_kv_heads} key-value heads")
     if a.head_size % 2:
         problems.append(f"RoPE needs an even head size, not {a.head_size}")
+    if not problems and a.rope_frequencies().max() > _FASTEST_ROPE:
+        problems.append("its RoPE settings give absurd frequencies")
     if problems:
         raise LlamakeError(
             f"{origin} does not describe a possible model: {problems[0]}. "

@@ -1,6 +1,8 @@
 """`llamake export`: one export to a real file, with the flags of llama2.c's export.py."""
 
+import re
 import signal
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,15 +23,12 @@ def _parse_scaling(_: click.Context, __: click.Parameter, text: str | None) -> A
         return None
     import yaml
 
-    kind, _colon, factor = text.partition(":")
-    try:
-        if kind.isalnum() and kind != "factor":
-            return {"rope_type": kind} | ({"factor": float(factor)} if factor else {})
-        return yaml.safe_load(text)
-    except (ValueError, yaml.YAMLError):
-        raise click.BadParameter(
-            "write it as linear:4, llama3:8, none, or a JSON object."
-        ) from None
+    with suppress(ValueError, yaml.YAMLError):
+        if short := re.fullmatch(r"(?!factor)([a-z]\w*)(?::(.+))?", text):
+            return {"rope_type": short[1]} | ({"factor": float(short[2])} if short[2] else {})
+        if isinstance(scaling := yaml.safe_load(text), dict):
+            return scaling
+    raise click.BadParameter("write it as linear:4, llama3:8, none, or a JSON object.")
 
 
 @click.command("export")
@@ -115,7 +114,9 @@ def _source(
     if len(given) != 1:
         raise click.UsageError("Give exactly one of --meta-llama, --hf and --checkpoint.")
     path = given[0]
-    if hf and not path.exists() and hf.count("/") == 1 and hf[0] not in "./~" and hf[-1] != "/":
+    # What starts with a local folder is a path, even if mistyped, unless it has a revision.
+    is_local = path.exists() or (path.parent.exists() and not revision)
+    if hf and re.fullmatch(r"\w[\w.-]*/[\w.-]+", hf) and not is_local:
         from llamake.sources.hub import download_checkpoint
 
         return download_checkpoint(hf, revision), path.name

@@ -21,10 +21,13 @@ _INT_MAX = 2**31 - 1
 def bin_architecture(checkpoint: Checkpoint) -> Architecture:
     """The checkpoint's, with a context that stock `run` can allocate, unless the user chose one."""
     architecture = checkpoint.architecture
-    is_guess = checkpoint.format == "meta"
-    if checkpoint.overrides.context_length is None and (is_guess or _cache_overflows(architecture)):
-        return replace(architecture, context_length=min(architecture.context_length, STOCK_CONTEXT))
-    return architecture
+    context, window = architecture.context_length, architecture.sliding_window
+    too_long = checkpoint.format == "meta" or _cache_overflows(architecture)
+    if too_long and checkpoint.overrides.context_length is None:
+        context = min(context, STOCK_CONTEXT)
+    # A window that covers the whole context hides nothing, and stock llama2.c is then right.
+    window = window if window and window < context else None
+    return replace(architecture, context_length=context, sliding_window=window)
 
 
 def group_size(architecture: Architecture) -> int:

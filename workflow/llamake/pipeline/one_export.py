@@ -25,6 +25,7 @@ from llamake.store.records import Recipe
 from llamake.store.store import Store
 from llamake.tokenizer.gguf import write_tokenizer_gguf
 from llamake.tokenizer.llama2c import fits_tokenizer_bin, write_tokenizer_bin
+from llamake.tokenizer.reader import read_vocabulary
 
 
 class OneExport:
@@ -112,19 +113,24 @@ class OneExport:
         """Another model in the same folder may need the tokenizer that is there."""
         ours = {self.out.with_name(built.name): built.read_bytes() for built in tokenizers}
         foreign = [path for path, content in ours.items() if _holds_other(path, content)]
-        for path, content in ours.items():
-            if not foreign and not path.exists():
-                write_file(path, content)
-                self.notes.append(f"Wrote {path} too.")
-        found = tokenizer_beside(self.out, self.checkpoint.architecture.vocab_size)
-        own = self.checkpoint.tokenizer_path
-        if own and ours and found and found not in ours and not found.samefile(own):
-            foreign.append(found)
+        in_use = tokenizer_beside(self.out, self.checkpoint.architecture.vocab_size)
+        if ours and in_use and in_use not in ours and not self._has_our_pieces(in_use):
+            foreign.append(in_use)  # ours would hide it, or be hidden by it
         if foreign:
             self.notes.append(
                 f"{foreign[0]} is another tokenizer, and was left as it is. Run this model with "
-                f"-z {own}, or export it to a folder of its own."
+                f"-z {self.checkpoint.tokenizer_path}, or export it to a folder of its own."
             )
+            return
+        for path, content in ours.items():
+            if not path.exists():
+                write_file(path, content)
+                self.notes.append(f"Wrote {path} too.")
+
+    def _has_our_pieces(self, tokenizer: Path) -> bool:
+        with suppress(LlamakeError):
+            return read_vocabulary(tokenizer).pieces == self.checkpoint.vocabulary.pieces
+        return False
 
 
 def _holds_other(path: Path, content: bytes) -> bool:
