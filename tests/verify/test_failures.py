@@ -169,6 +169,12 @@ def test_a_limit_from_the_config_is_final(gate, source, key, value):
     assert not built.export("q8_0.gguf").failures()
 
 
+def test_the_reported_figures_pass_as_limits(gate, source):
+    report = gate(source).export("q4_0.gguf").report()
+    limits = {"q4_0": {"max_kl": report["mean_kl"], "min_top1": report["top1"]}}
+    assert not gate(source, {"limits": limits}).export("q4_0.gguf").failures()
+
+
 def test_the_error_names_each_failed_check(gate, source):
     built = gate(source)
     require_pass(built.export("f32.gguf").report(), "model.f32.gguf")

@@ -1,17 +1,25 @@
 """How closely two sets of logits agree, and the limits that they are held to."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from llamake.verify.settings import Limits
-
 Logits = NDArray[np.float32]
 
 # A token is tied for first place when it trails by this share of the logits' standard deviation.
 _TIE = 0.05
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_kl: float = math.inf
+    min_top1: float = 0.0
+
+    def loosened_to(self, max_kl: float = 0.0, min_top1: float = 1.0) -> "Limits":
+        return Limits(max(self.max_kl, max_kl), min(self.min_top1, min_top1))
 
 
 @dataclass(frozen=True)
@@ -35,9 +43,9 @@ def breaches(agreement: Agreement, limits: Limits, forgive_ties: bool = False) -
     """The limits that are broken, in words."""
     top1 = agreement.top1_or_tied if forgive_ties else agreement.top1
     broken = []
-    if limits.max_kl is not None and agreement.mean_kl > limits.max_kl:
+    if agreement.mean_kl > limits.max_kl:
         broken.append(f"max_kl is {limits.max_kl:g}")
-    if limits.min_top1 is not None and top1 < limits.min_top1:
+    if top1 < limits.min_top1:
         broken.append(f"min_top1 is {limits.min_top1:g}")
     return broken
 

@@ -1,6 +1,7 @@
 """A plain float32 forward pass in torch. It holds a few rows of one weight matrix at a time."""
 
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
@@ -20,9 +21,11 @@ def last_logits(
     threads: int,
 ) -> list[NDArray[np.float32]]:
     """Logits of each sequence's last `positions` tokens, from one pass over the weights."""
-    torch.set_num_threads(threads)
-    with torch.inference_mode():
-        return [part.numpy() for part in _Pass(architecture, tensors, sequences).run(positions)]
+    # Our threads read as well as multiply, and sleep when idle, whereas torch's would spin.
+    torch.set_num_threads(1)
+    with ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,)) as pool:
+        logits = _Pass(architecture, tensors, sequences, pool).run(positions)
+    return [part.numpy() for part in logits]
 
 
 class _Pass:
@@ -33,7 +36,9 @@ class _Pass:
         architecture: Architecture,
         tensors: Mapping[str, Tensor],
         sequences: Sequence[Sequence[int]],
+        pool: ThreadPoolExecutor,
     ) -> None:
+        self.pool = pool
         self.model = architecture
         self.tensors = tensors
         self.tokens = [token for sequence in sequences for token in sequence]
@@ -87,10 +92,11 @@ class _Pass:
         return x * scale * self.vector(f"{name}.weight")
 
     def linear(self, name: str, x: torch.Tensor) -> torch.Tensor:
-        matrix = self.tensors[f"{name}.weight"]
-        y = torch.empty(len(x), matrix.shape[0])
-        for start, stop in matrix.row_ranges(_BLOCK_WEIGHTS):
-            y[:, start:stop] = x @ self.rows(f"{name}.weight", start, stop).T
+        def product(span: tuple[int, int]) -> torch.Tensor:
+            return self.rows(f"{name}.weight", *span) @ x.T
+
+        spans = self.tensors[f"{name}.weight"].row_ranges(_BLOCK_WEIGHTS)
+        y = torch.cat(list(self.pool.map(product, spans))).T.contiguous()
         return y + self.vector(f"{name}.bias") if f"{name}.bias" in self.tensors else y
 
     def rows(self, name: str, start: int, stop: int) -> torch.Tensor:

@@ -1,6 +1,6 @@
 """Runs an export in the core on the reference's tokens, and judges its logits."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from itertools import chain
 
@@ -8,9 +8,8 @@ import numpy as np
 
 from llamake.errors import LlamakeError
 from llamake.runtime.core import Core
-from llamake.verify.agreement import Agreement, Logits, breaches, measure
+from llamake.verify.agreement import Agreement, Limits, Logits, breaches, measure
 from llamake.verify.reference_file import Reference
-from llamake.verify.settings import Limits
 
 DEFAULT_LIMITS = {
     "f32": Limits(max_kl=1e-6, min_top1=0.99),
@@ -39,13 +38,13 @@ class LogitsJudge:
         core: Core,
         reference: Reference,
         precision: str,
-        chosen: Limits,
+        chosen: Mapping[str, float],
         run_on_stored_weights: Callable[[], list[Logits]] | None,  # None if they are suspect
     ) -> None:
         self._core = core
         self._reference = reference
-        self._chosen = chosen
-        self._defaults = DEFAULT_LIMITS[precision].unless_set_in(chosen)
+        self._chosen = Limits(**chosen)
+        self._defaults = DEFAULT_LIMITS[precision].loosened_to(**chosen)
         self._run_on_stored_weights = run_on_stored_weights
         self.prefill_agreement: Agreement | None = None
 
@@ -56,8 +55,11 @@ class LogitsJudge:
         # The passage goes last, so that token by token can start from what it leaves behind.
         actual = [self._prefill(index) for index in reversed(range(sequences))]
         rows = select(actual[::-1])
-        self.prefill_agreement = self._measure(select, rows)
-        return self._judge(self.prefill_agreement, select, rows)
+        agreement = self.prefill_agreement = self._measure(select, rows)
+        # Only here: token by token has too few positions for a mean that a user could predict.
+        if broken := breaches(agreement, self._chosen):
+            raise LlamakeError(f"{agreement}, but under smoke.limits {' and '.join(broken)}")
+        return self._judge(agreement, select, rows)
 
     def check_token_by_token(self, steps: int) -> str:
         """Feeds the end of the passage one token a pass."""
@@ -83,8 +85,6 @@ class LogitsJudge:
         return measure(select(self._reference.logits), rows)
 
     def _judge(self, agreement: Agreement, select: Selection, rows: Sequence[Logits]) -> str:
-        if broken := breaches(agreement, self._chosen):
-            raise LlamakeError(f"{agreement}, but under smoke.limits {' and '.join(broken)}")
         if not (broken := breaches(agreement, self._defaults, forgive_ties=True)):
             return str(agreement)
         failure = f"{agreement}, but {' and '.join(broken)}"

@@ -21,7 +21,7 @@ from llamake.verify.constants import check_constants, check_layout
 from llamake.verify.logits import LogitsJudge
 from llamake.verify.probes import TOKENIZER_PROBES
 from llamake.verify.reference_file import Reference
-from llamake.verify.settings import Limits, SmokeSettings
+from llamake.verify.settings import SmokeSettings
 from llamake.verify.tensors import check_bounds, error_by_layer, measure_tensors
 from llamake.verify.tokenizer import check_ids, check_vocabulary
 from llamake.verify.unit import COMPARE
@@ -99,7 +99,7 @@ class _SmokeTest:
             core,
             self.reference,
             self.precision,
-            self.settings.limits.get(self.precision, Limits()),
+            self.settings.limits.get(self.precision, {}),
             self.run_on_stored_weights if self.passed() and self.precision != "f32" else None,
         )
         sequences = len(self.reference.sequences) if fits else 1
