@@ -120,6 +120,7 @@ def test_a_config_means_what_it_means_to_transformers(tmp_path, family, changes)
         ({"hidden_size": ABSENT}, "hidden_size"),
         ({"hidden_size": 128.5}, "hidden_size"),
         ({"rope_theta": "big"}, "rope_theta"),
+        ({"rope_theta": None}, "rope_theta"),
         ({"rope_scaling": {"type": "linear", "factor": 1e-30}}, "absurd"),
         ({"rope_theta": float("nan")}, "rope_theta"),
         ({"tie_word_embeddings": "no"}, "tie_word_embeddings"),

@@ -120,3 +120,17 @@ def test_a_training_checkpoint_with_its_optimizer_and_masks(tmp_path, compiled):
 def test_a_lone_state_dict_is_not_a_training_checkpoint(tmp_path):
     torch.save({"w": torch.ones(2)}, tmp_path / "model.pt")
     assert_refused(tmp_path / "model.pt", "no model_args")
+
+
+def test_a_tensor_past_4_gib(tmp_path):
+    """Beyond that, the archive's own layout changes. Skipping the data makes the file sparse."""
+    tensors = {name: torch.empty(1 << 15, 20_000) for name in "ab"} | {"c": torch.empty(2, 2)}
+    with torch.serialization.skip_data():
+        torch.save(tensors, tmp_path / "large")
+    last = read(tmp_path / "large")["c"]
+    assert last.offset > 1 << 32
+    with (tmp_path / "large").open("r+b") as file:
+        file.seek(last.offset)
+        file.write(np.arange(4, dtype="<f4").tobytes())
+    loaded = torch.load(tmp_path / "large", weights_only=True, mmap=True)["c"]
+    assert loaded.tolist() == last.read().tolist() == [[0, 1], [2, 3]]

@@ -109,7 +109,7 @@ class _Parser:
         self._strings_left -= count
         if self._strings_left < 0:
             raise self._damaged(f"it claims more than {MAX_STRINGS} strings")
-        return [self._string() for _ in range(count)]
+        return self._strings(count)
 
     def _number_code(self, kind: int) -> str:
         if kind not in _NUMBERS:
@@ -120,17 +120,32 @@ class _Parser:
         return struct.unpack("<" + code, self._take(struct.calcsize("<" + code)))[0]
 
     def _string(self) -> str:
-        length = int.from_bytes(self._take(8), "little")
-        return self._take(length).decode("utf-8", "surrogateescape")
+        return self._strings(1)[0]
+
+    def _strings(self, count: int) -> list[str]:
+        """`_take`, unrolled: a vocabulary is read on the way to every first token."""
+        read, from_bytes, left = self._file.read, int.from_bytes, self._bytes_left
+        strings = []
+        for _ in range(count):
+            length = from_bytes(read(8), "little")
+            left -= 8 + length
+            if left < 0:
+                raise self._too_short(length)
+            strings.append(read(length).decode("utf-8", "surrogateescape"))
+        self._bytes_left = left
+        return strings
 
     def _take(self, count: int) -> bytes:
         self._bytes_left -= count
         if self._bytes_left < 0 or len(data := self._file.read(count)) < count:
-            raise self._damaged(
-                f"its header needs at least {self._file.tell() + count} bytes; the file has "
-                f"{self._size}, and a header may take {MAX_HEADER_BYTES >> 20} MiB"
-            )
+            raise self._too_short(count)
         return data
+
+    def _too_short(self, wanted: int) -> LlamakeError:
+        return self._damaged(
+            f"its header needs at least {self._file.tell() + wanted} bytes; the file has "
+            f"{self._size}, and a header may take {MAX_HEADER_BYTES >> 20} MiB"
+        )
 
     def _damaged(self, cause: str) -> LlamakeError:
         return LlamakeError(

@@ -111,7 +111,7 @@ def _context_length(config: Settings, defaults: _ModelType) -> int:
 def _theta(config: Settings, rope: Settings) -> float:
     """transformers 4 writes theta at the top, and 5 under rope_parameters."""
     places = (rope, config, config.section("rope_parameters"))
-    return next((place.number("rope_theta") for place in places if "rope_theta" in place), 1e4)
+    return next((each for each in places if "rope_theta" in each), config).number("rope_theta", 1e4)
 
 
 def _sliding_window(config: Settings, model_type: str) -> int | None:

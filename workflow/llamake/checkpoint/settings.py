@@ -44,7 +44,8 @@ class Settings:
         return int(value)
 
     def number(self, key: str, default: float | None = None) -> float:
-        value = self._get(key, default)
+        """Here a null is an error: it has replaced a constant, and the default may be wrong."""
+        value = self.values[key] if key in self.values else self._get(key, default)
         limits = float(_FLOAT32.tiny), float(_FLOAT32.max)
         if type(value) not in (int, float) or not limits[0] <= value <= limits[1]:
             raise self.invalid(key, "a positive number")

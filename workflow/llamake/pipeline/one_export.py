@@ -45,6 +45,8 @@ class OneExport:
     def run(self, smoke_test: bool, verify_checklist: bool) -> int:
         """Returns the file's size."""
         checklist = read_checklist(self.checkpoint.path) if verify_checklist else {}
+        if smoke_test:
+            _ = self.checkpoint.vocabulary  # a .bin can do without one, but the test cannot
         with tempfile.TemporaryDirectory(prefix="llamake-") as scratch:
             tokenizers = self._build_tokenizers(Path(scratch))
             self._make_room()
