@@ -148,6 +148,21 @@ def test_these_models_show_a_wrong_constant(family_folder, tmp_path, mistake):
     assert np.abs(wrong - transformers_logits(family_folder("llama"), IDS)).max() > 10 * TOLERANCE
 
 
+@pytest.mark.parametrize(
+    "spec",
+    [
+        Spec(rope_theta=1e6, rope_scaling=LLAMA3_SCALING, context_length=2500),
+        Spec("mistral", sliding_window=1000, context_length=2500),
+    ],
+    ids=["scaled", "window"],
+)
+def test_a_long_context_on_several_threads(tmp_path, spec):
+    source = write_hf(tmp_path / "source", spec)
+    ids = np.random.default_rng(0).integers(0, spec.vocab_size, spec.context_length).tolist()
+    logits = llamake.load(exported(source, "f32.gguf", tmp_path), threads=3).logits(ids)
+    assert np.abs(logits - transformers_logits(source, ids)).max() < TOLERANCE
+
+
 @st.composite
 def specs(draw):
     family = draw(st.sampled_from(["llama", "mistral", "qwen2", "qwen3"]))

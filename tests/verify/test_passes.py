@@ -1,10 +1,13 @@
 """Correct exports pass under the default limits, whatever the model."""
 
 import json
+import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
+from tokenizers import Tokenizer
 
 import llamake
 from llamake.export.targets import EXPORTS
@@ -74,6 +77,30 @@ def test_a_trained_model(gate, data, tokenizer):
     expected = (stories / "expected_greedy_200.txt").read_text()
     assert len(sample["text"]) > 20
     assert expected.startswith(sample["prompt"] + sample["text"])
+
+
+def test_an_added_token_past_the_last_row(gate, tmp_path):
+    file = str(write_hf(tmp_path, tokenizer="gpt2") / "tokenizer.json")
+    tokenizer = Tokenizer.from_file(file)
+    tokenizer.add_tokens(["Mia"])  # the fixed passage spells it too
+    tokenizer.save(file)
+    assert tokenizer.encode("Mia").ids == [Spec.vocab_size]
+    assert_all_pass(gate(tmp_path, {"prompts": ["Mia"]}), ["q8_0.gguf"])
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        ["codellama-7b-hf/tokenizer.json", "codellama-7b-hf/tokenizer_config.json"],
+        ["codellama-7b-meta/tokenizer.model", "codellama-34b-instruct-hf/tokenizer_config.json"],
+    ],
+)
+def test_code_llamas_tokenizer_files(gate, data, tmp_path, files):
+    write_hf(tmp_path, Spec(dim=32, vocab_size=32016, rope_theta=1e6), tokens=512)
+    (tmp_path / "tokenizer.model").unlink()
+    for file in files:
+        shutil.copyfile(data / file, tmp_path / Path(file).name)
+    assert_all_pass(gate(tmp_path, named_instruct=True), ["q8_0.gguf", "f32.bin"])
 
 
 def test_any_prompt(gate, tmp_path):

@@ -18,8 +18,6 @@ DEFAULT_LIMITS = {
     "q8_0": Limits(max_kl=0.02, min_top1=0.8),
     "q4_0": Limits(max_kl=0.15, min_top1=0.7),
 }
-# On the same weights, only the core's 16-bit activations and KV cache set the two apart.
-_ARITHMETIC_LIMITS = DEFAULT_LIMITS["f16"]
 
 # Picks, from one array of logits for each sequence, the rows that a check covers.
 Selection = Callable[[Sequence[Logits]], Sequence[Logits]]
@@ -45,6 +43,8 @@ class LogitsJudge:
         self._reference = reference
         self._chosen = Limits(**chosen)
         self._defaults = DEFAULT_LIMITS[precision].loosened_to(**chosen)
+        # The core computes Q4_0 as it does Q8_0, so on equal weights it must be as close.
+        self._arithmetic_limits = DEFAULT_LIMITS["q8_0" if precision == "q4_0" else precision]
         self._run_on_stored_weights = run_on_stored_weights
         self.prefill_agreement: Agreement | None = None
 
@@ -92,7 +92,7 @@ class LogitsJudge:
             raise LlamakeError(failure)
         exact = measure(select(self._exact_logits), rows)
         second_opinion = f"against the reference on the file's own weights, {exact}"
-        if breaches(exact, _ARITHMETIC_LIMITS, forgive_ties=True):
+        if breaches(exact, self._arithmetic_limits, forgive_ties=True):
             raise LlamakeError(f"{failure}; {second_opinion}")
         return f"{agreement}: correct rounding costs this model that much; {second_opinion}"
 
