@@ -51,6 +51,14 @@ def test_same_continuation(llama_cpp, tmp_path, family):
     assert_same_continuation(llama_cpp, exported(source, "f32.gguf", tmp_path))
 
 
+def test_llama_cpp_ignores_a_sliding_window(llama_cpp, family_folder, tmp_path):
+    path = exported(family_folder("mistral"), "f32.gguf", tmp_path)
+    ids, theirs = llama_cpp.logits(path, TEXT, *FLOAT32_CACHE)
+    ours, window = llamake.load(path, threads=1).logits(ids), FAMILIES["mistral"].sliding_window
+    assert mean_kl(ours[:window], theirs[:window]) < MAX_KL["f32"]
+    assert mean_kl(ours[window:], theirs[window:]) > 0.1
+
+
 @pytest.mark.parametrize("tokenizer", ["sentencepiece", "tiktoken"])
 def test_meta_source(llama_cpp, tmp_path, tokenizer):
     source = write_meta(tmp_path / "source", shards=2, tokenizer=tokenizer)
