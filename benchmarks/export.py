@@ -10,7 +10,6 @@ do, and directly, as llamake does.
 
 import argparse
 import json
-import mmap
 import os
 import statistics
 import subprocess
@@ -20,6 +19,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from llamake.export.output_file import aligned_buffer
 
 _BLOCK_BYTES = 4 << 20
 
@@ -44,8 +45,8 @@ def run_program(command: list[Any]) -> Sample:
 
 
 def write_disk(path: Path, size: int, flags: int) -> Sample:
-    block = mmap.mmap(-1, _BLOCK_BYTES)  # page-aligned, as direct writes need
-    block.write(os.urandom(_BLOCK_BYTES))
+    block = aligned_buffer(_BLOCK_BYTES).data
+    block[:] = os.urandom(_BLOCK_BYTES)
     started = time.perf_counter()
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | flags)
     if flags:
@@ -141,7 +142,7 @@ def main() -> None:
     parser.add_argument("--scratch", type=Path, default=Path(), help="a folder on the disk to test")
     parser.add_argument("--json", type=Path, help="a file for every sample")
     options = parser.parse_args()
-    # Compiling the converter happens once per machine, so it is not part of an export's time.
+    # Compiling the quantizer happens once per machine, so it is not part of an export's time.
     compile_once = "from llamake.export.convert import CONVERT, native; native.load(CONVERT)"
     run_program([sys.executable, "-P", "-c", compile_once])
     results = []
