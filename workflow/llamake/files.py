@@ -9,6 +9,8 @@ from typing import Any
 
 from llamake.errors import LlamakeError
 
+PARTIAL_PATTERN = ".*.????????.partial"  # the temporary names below
+
 
 @contextmanager
 def atomic_output(path: Path) -> Iterator[Path]:

@@ -1,6 +1,7 @@
 """The `llamake` command. Each subcommand is a module beside this one, imported when used."""
 
 import errno
+import os
 from importlib import import_module
 from typing import Any
 
@@ -18,6 +19,8 @@ class Commands(click.Group):
         return COMMANDS
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        # numpy's BLAS, which no command uses, would spin a thread per core as it loads.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         return import_module(f"llamake.cli.{cmd_name}").command if cmd_name in COMMANDS else None
 
     def invoke(self, ctx: click.Context) -> Any:

@@ -11,7 +11,9 @@ from llamake.locations import ENGINE_DIR, PACKAGE_DIR
 from llamake.store.digests import digest_bytes
 
 # Modules that move or report bytes but cannot change them. Editing these rebuilds nothing.
-PLUMBING = re.compile(r"llamake\.(store|errors|progress|machine|locations|sources)\b")
+PLUMBING = re.compile(
+    r"llamake\.(store|errors|progress|machine|locations|sources|pipeline\.(job|variant))\b"
+)
 # A pattern and not `ast`, which would take longer than the rest of a cache hit.
 IMPORT = re.compile(r"(?:from (llamake[\w.]*) import (\([^)]*\)|.*)|import (llamake[\w.]*))")
 
@@ -58,7 +60,7 @@ def engine_digests(patterns: Iterable[str]) -> dict[str, str]:
 @cache
 def _installed_versions() -> dict[str, str]:
     # Read off folder names, since importing importlib.metadata would double a cache hit's time.
-    folders = [folder for folder in reversed(sys.path) if Path(folder).is_dir()]
+    folders = [folder for folder in reversed(sys.path) if folder and Path(folder).is_dir()]
     names = (name for folder in folders for name in os.listdir(folder))  # noqa: PTH208
     found = (re.fullmatch(r"([^-]+)-([^-]+).*\.(?:dist|egg)-info", name) for name in names)
     return {match[1].lower(): match[2] for match in found if match}

@@ -1,0 +1,34 @@
+rule export_weights:
+    """Write one weight file into the store."""
+    input:
+        ANY.source_file,
+        request=ANY.request_file,
+    output:
+        ANY.receipt("export-{export}"),
+    log:
+        LOGS + "/export-{export}.log",
+    conda:
+        ENVIRONMENT
+    threads: project.need("export", "threads")
+    resources:
+        **project.resources("export"),
+    shell:
+        "{JOB} export {threads} {log:q} {input.request:q} {wildcards.export}"
+
+
+rule build_tokenizer:
+    """Write the tokenizer files into the store, and check their ids."""
+    input:
+        ANY.source_file,
+        request=ANY.request_file,
+    output:
+        ANY.receipt("tokenizer"),
+    log:
+        LOGS + "/tokenizer.log",
+    conda:
+        ENVIRONMENT
+    threads: project.need("tokenizer", "threads")
+    resources:
+        **project.resources("tokenizer"),
+    shell:
+        "{JOB} tokenizer {threads} {log:q} {input.request:q}"

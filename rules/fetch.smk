@@ -1,0 +1,36 @@
+rule fetch_source:
+    """Identify and inspect a source. Local, since compute nodes often have no network."""
+    input:
+        request=ANY.request_file,
+    output:
+        ANY.source_file,
+    log:
+        LOGS + "/fetch.log",
+    priority: 3
+    localrule: True
+    conda:
+        ENVIRONMENT
+    threads: 1
+    resources:
+        mem_mb=700,
+    shell:
+        "{JOB} fetch {threads} {log:q} {input.request:q}"
+
+
+rule verify_checklist:
+    """Check Meta's MD5 checklist, if there is one, beside the exports."""
+    input:
+        ANY.source_file,
+        request=ANY.request_file,
+    output:
+        ANY.receipt("checklist"),
+    log:
+        LOGS + "/checklist.log",
+    priority: 1
+    conda:
+        ENVIRONMENT
+    threads: project.need("checklist", "threads")
+    resources:
+        **project.resources("checklist"),
+    shell:
+        "{JOB} checklist {threads} {log:q} {input.request:q}"

@@ -1,0 +1,54 @@
+rule compile_core:
+    """Compile the C inference core."""
+    output:
+        project_receipt("core"),
+    log:
+        "logs/core.log",
+    priority: 2
+    localrule: True
+    conda:
+        ENVIRONMENT
+    threads: 1
+    resources:
+        mem_mb=500,
+    shell:
+        "{JOB} core {threads} {log:q}"
+
+
+rule compute_reference:
+    """Run the source checkpoint in torch, layer by layer."""
+    input:
+        ANY.source_file,
+        request=ANY.request_file,
+    output:
+        ANY.receipt("reference"),
+    log:
+        LOGS + "/reference.log",
+    priority: 2
+    conda:
+        ENVIRONMENT
+    threads: project.need("reference", "threads")
+    resources:
+        **project.resources("reference"),
+    shell:
+        "{JOB} reference {threads} {log:q} {input.request:q}"
+
+
+rule smoke_test:
+    """Read an export back, run it in the core, and compare it with the reference."""
+    input:
+        project_receipt("core"),
+        ANY.receipt("reference"),
+        ANY.receipt("export-{export}"),
+        request=ANY.request_file,
+    output:
+        ANY.receipt("smoke-{export}"),
+    log:
+        LOGS + "/smoke-{export}.log",
+    conda:
+        ENVIRONMENT
+    threads: project.need("smoke", "threads")
+    resources:
+        **project.resources("smoke"),
+    shell:
+        "{JOB} smoke {threads} {log:q} {input.request:q} {wildcards.export}"

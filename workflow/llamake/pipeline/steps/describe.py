@@ -1,0 +1,62 @@
+"""Opens a checkpoint once, so that later steps and other machines know it without its files."""
+
+import math
+from typing import TYPE_CHECKING, Any
+
+from llamake.errors import LlamakeError
+from llamake.export.targets import BIN_VERSIONS
+from llamake.files import json_bytes, read_json
+from llamake.pipeline.job import Job
+from llamake.pipeline.source import Source, is_named_instruct, opened_checkpoint
+from llamake.store.code import code_digests
+from llamake.store.digests import digest_bytes
+from llamake.store.records import Recipe
+from llamake.store.store import Staging
+
+if TYPE_CHECKING:
+    from llamake.checkpoint.model import Checkpoint
+
+
+def _refusals(checkpoint: "Checkpoint") -> dict[str, str]:
+    """Why llama2.c's files, which hold less than a GGUF, cannot hold this model."""
+    from llamake.export.writer import check_exportable
+
+    refusals = {}
+    for export in BIN_VERSIONS:
+        try:
+            check_exportable(checkpoint, export)
+        except LlamakeError as error:
+            refusals[export] = str(error).replace(str(checkpoint.path), "the checkpoint")
+    return refusals
+
+
+def _description(checkpoint: "Checkpoint") -> dict[str, Any]:
+    from dataclasses import asdict
+
+    template = checkpoint.vocabulary.chat_template
+    return {
+        "format": checkpoint.format,
+        "architecture": asdict(checkpoint.architecture),
+        "parameters": sum(map(math.prod, checkpoint.architecture.tensor_shapes().values())),
+        "template": template and digest_bytes(template.encode(errors="surrogatepass")),
+        "inferred": checkpoint.inferred,
+        "refusals": _refusals(checkpoint),
+    }
+
+
+def describe(job: Job, source: Source) -> dict[str, Any]:
+    variant = job.variant
+    overrides = {
+        "chat": "file" if variant.chat_file else variant.chat,
+        "context_length": variant.context_length,
+        "rope_scaling": variant.rope_scaling,
+    }
+    parameters = overrides | {"named_instruct": is_named_instruct(variant)}
+
+    def build(staging: Staging) -> None:
+        with opened_checkpoint(job, source) as checkpoint:
+            description = _description(checkpoint) | {"overrides": overrides}
+        staging.output("description").write_bytes(json_bytes(description))
+
+    recipe = Recipe("inspect", code_digests(__name__), source.inputs, parameters, {})
+    return dict(read_json(job.obtain(recipe, build).path("description")))

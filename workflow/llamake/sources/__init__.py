@@ -1,0 +1,1 @@
+"""Brings checkpoints from the hub and from URLs onto this machine."""
