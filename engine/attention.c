@@ -40,7 +40,8 @@ static void compute_rotation(const void *job, size_t token, const Workspace *wor
     size_t pairs = pass->core->model->head_size / 2;
     float *cosines = pass->core->rotations + token * 2 * pairs, *sines = cosines + pairs;
     for (size_t i = 0; i < pairs; i++) {
-        float angle = (float)(pass->batch->position + token) * pass->core->model->rope_frequencies[i];
+        float angle =
+            (float)(pass->batch->position + token) * pass->core->model->rope_frequencies[i];
         cosines[i] = cosf(angle);
         sines[i] = sinf(angle);
     }
@@ -88,7 +89,8 @@ static void store_token(const void *job, size_t token, const Workspace *workspac
     const Layer *w = &model->layers[pass->layer];
     size_t size = model->head_size, group = group_size(model);
     size_t position = pass->batch->position + token;
-    float *q = core->wide + token * qkv_dim(model), *k = q + w->attn_q.rows, *v = k + w->attn_k.rows;
+    float *q = core->wide + token * qkv_dim(model), *k = q + w->attn_q.rows,
+          *v = k + w->attn_k.rows;
 
     if (w->attn_q_bias) core->kernels->blend(q, 1, w->attn_q_bias, 1, w->attn_q.rows);
     if (w->attn_k_bias) core->kernels->blend(k, 1, w->attn_k_bias, 1, w->attn_k.rows);
@@ -149,7 +151,8 @@ static void merge(const Core *core, Partial *into, float peak, float total, cons
         return;
     }
     bool higher = peak > into->peak;
-    float ratio = expf(-fabsf(peak - into->peak)), own = higher ? ratio : 1, other = higher ? 1 : ratio;
+    float ratio = expf(-fabsf(peak - into->peak)), own = higher ? ratio : 1,
+          other = higher ? 1 : ratio;
     core->kernels->blend(into->sums, own, sums, other, size);
     into->total = into->total * own + total * other;
     if (higher) into->peak = peak;
@@ -163,9 +166,10 @@ static void attend_rows(const void *job, size_t index, size_t thread) {
     const Pass *pass = job;
     const Core *core = pass->core;
     const Workspace *workspace = &core->workspaces[thread];
-    size_t group = group_size(core->model), splits = count_splits(pass), runs = count_row_runs(pass);
-    size_t kv_head = index / runs / splits, split = index / runs % splits;
-    size_t first_row = pass->first * group + index % runs * QUERY_ROWS;
+    size_t group = group_size(core->model), splits = count_splits(pass),
+           heads = core->model->n_kv_heads;
+    size_t kv_head = index % heads, split = index / heads % splits;
+    size_t first_row = pass->first * group + index / heads / splits * QUERY_ROWS;
     size_t n_rows = min_size(QUERY_ROWS, pass->end * group - first_row);
     size_t page = first_page(pass, splits > 1 ? pass->first : first_row / group) + split;
     size_t end = splits > 1 ? page + 1 : end_page(pass, (first_row + n_rows - 1) / group);

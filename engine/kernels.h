@@ -5,11 +5,11 @@
 #include "weights.h"
 
 enum {
-    MAX_LANES = 16,  /* floats in the widest vector */
-    PANEL_ROWS = 64, /* most rows in one call of `multiply` */
-    QUERY_ROWS = 48, /* most queries in one call of `attend` */
-    KEY_RUN = 64,    /* positions whose keys are stored side by side */
-    TOKEN_RUN = 12,  /* every tile's number of tokens divides this */
+    MAX_LANES = 16,     /* floats in the widest vector */
+    PANEL_ROWS = 64,    /* most rows in one call of `multiply` */
+    QUERY_ROWS = 48,    /* most queries in one call of `attend` */
+    KEY_RUN = 64,       /* positions whose keys are stored side by side */
+    TOKEN_RUN = 12,     /* every tile's number of tokens divides this */
     FLOAT_CHUNK = 1024, /* columns of a panel that are widened to float32 at a time */
 };
 
@@ -33,13 +33,20 @@ static inline size_t scratch_bytes(size_t columns) {
     return (PANEL_ROWS * (FLOAT_CHUNK + MAX_LANES) + PANEL_ROWS * columns) * sizeof(float);
 }
 
+/* Up to PANEL_ROWS rows [first, end) of a matrix, and the tokens to multiply them with. */
+typedef struct {
+    size_t first, end;
+    size_t first_token, n_tokens; /* the first is a multiple of TOKEN_RUN */
+    const uint8_t *next;          /* the weights that will be wanted after these */
+} Panel;
+
 /* One way to multiply a matrix with a batch. */
 typedef struct {
     void (*prepare)(const Input *input, size_t token, const float *values);
-    /* Row first_row + r times token t goes to out[t * PANEL_ROWS + r]. Junk fills the other rows,
-     * and the tokens up to the next multiple of TOKEN_RUN. */
-    void (*multiply)(const Matrix *matrix, size_t first_row, size_t n_rows, const Input *input,
-                     float *out, void *scratch);
+    /* The panel's row r times its token t goes to out[t * PANEL_ROWS + r]. Junk may fill the other
+     * rows, and the tokens up to the next multiple of TOKEN_RUN. */
+    void (*multiply)(const Matrix *matrix, const Panel *panel, const Input *input, float *out,
+                     void *scratch);
 } Product;
 
 typedef enum { FLOAT_PRODUCT, INTEGER_PRODUCT, N_PRODUCTS } ProductKind;
@@ -82,7 +89,8 @@ typedef struct {
                    float *sums, void *scratch);
     /* Rounds to nearest; what is too large becomes the largest float16. */
     void (*to_half)(uint16_t *out, const float *values, size_t count);
-    void (*rms_norm)(float *out, const float *values, const float *weights, size_t count, float eps);
+    void (*rms_norm)(float *out, const float *values, const float *weights, size_t count,
+                     float eps);
     /* out = out * own + values * other */
     void (*blend)(float *out, float own, const float *values, float other, size_t count);
     /* out = silu(gate) * up */

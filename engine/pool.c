@@ -1,5 +1,6 @@
 /* A job ends when its tasks are done, not when every thread has reported. A thread that the
- * system has set aside therefore delays nobody unless it holds a task: the others take its share. */
+ * system has set aside therefore delays nobody unless it holds a task: the others take its share.
+ */
 #define _POSIX_C_SOURCE 200809L
 #include "pool.h"
 

@@ -15,19 +15,20 @@ static float *carve_floats(uintptr_t *cursor, size_t count) {
 }
 
 /* Lays the buffers out from `cursor` and returns their end. From 0, it only measures them. */
-static uintptr_t lay_out(Core *core, size_t threads, uintptr_t cursor) {
+static uintptr_t lay_out(Core *core, uintptr_t cursor) {
     const Model *model = core->model;
     size_t wide = max_size(model->hidden_dim, qkv_dim(model));
     size_t widest = max_size(wide, model->dim);
-    core->workspaces = carve(&cursor, threads * sizeof(Workspace));
+    core->workspaces = carve(&cursor, core->threads * sizeof(Workspace));
     core->x = carve_floats(&cursor, MAX_BATCH * model->dim);
     core->wide = carve_floats(&cursor, MAX_BATCH * wide);
     core->rotations = carve_floats(&cursor, MAX_BATCH * model->head_size);
-    core->queries = carve_floats(&cursor, (MAX_BATCH * model->n_heads + TOKEN_RUN) * model->head_size);
+    core->queries =
+        carve_floats(&cursor, (MAX_BATCH * model->n_heads + TOKEN_RUN) * model->head_size);
     core->partials = carve(&cursor, MAX_BATCH * model->n_heads * partial_bytes(model));
     for (size_t kind = 0; kind < N_PRODUCTS; kind++)
         core->inputs[kind] = carve(&cursor, input_bytes(MAX_BATCH, widest));
-    for (size_t thread = 0; thread < threads; thread++) {
+    for (size_t thread = 0; thread < core->threads; thread++) {
         Workspace workspace;
         workspace.scratch = carve(&cursor, scratch_bytes(widest));
         workspace.row = carve_floats(&cursor, widest);
@@ -41,15 +42,15 @@ static uintptr_t lay_out(Core *core, size_t threads, uintptr_t cursor) {
 Core *core_create(const Model *model, size_t instruction_set, size_t threads) {
     Core *core = malloc(sizeof(Core));
     if (!core) return NULL;
-    *core = (Core){.model = model, .kernels = find_kernels(instruction_set)};
+    *core = (Core){.model = model, .kernels = find_kernels(instruction_set), .threads = threads};
     /* Sized for the largest batch, but the system gives pages only to what gets used. */
-    core->memory = calloc(lay_out(core, threads, 0) + ALIGNMENT, 1);
+    core->memory = calloc(lay_out(core, 0) + ALIGNMENT, 1);
     core->pool = pool_create(threads);
     if (!core->kernels || !core->memory || !core->pool) {
         core_destroy(core);
         return NULL;
     }
-    lay_out(core, threads, round_up((uintptr_t)core->memory, ALIGNMENT));
+    lay_out(core, round_up((uintptr_t)core->memory, ALIGNMENT));
     return core;
 }
 

@@ -23,6 +23,7 @@ struct Core {
     const Model *model;
     const Kernels *kernels;
     Pool *pool;
+    size_t threads;
     void *memory; /* holds all that follows */
     Workspace *workspaces;
     float *x;                 /* (MAX_BATCH, dim): the residual stream */
@@ -64,12 +65,12 @@ typedef struct {
     /* The input of each token is read(pass, token, workspace), normalized if `norm` is given. */
     const float *(*read)(const Pass *pass, size_t token, const Workspace *workspace);
     const float *norm;
-    const Matrix *matrices[3]; /* of one width; unused ones are NULL */
+    const Matrix *matrices[3]; /* of one width: one, three, or two for SWIGLU */
     Combine combine;
-    float *out; /* the row of the pass's first token */
 } Linear;
 
-void linear(const Pass *pass, Linear linear);
+/* `out` is the row of the pass's first token. The start of `next` is fetched from memory early. */
+void run_linear(const Pass *pass, const Linear *linear, const Linear *next, float *out);
 
 /* attention.c */
 

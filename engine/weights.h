@@ -7,9 +7,9 @@
 #include "core.h"
 
 enum {
-    BLOCK = 32,       /* values that share a scale in Q8_0 and Q4_0 */
-    Q8_0_BYTES = 34,  /* a float16 scale, then 32 int8 values */
-    Q4_0_BYTES = 18,  /* a float16 scale, then 16 bytes: value i + 8 low, value i + 16 + 8 high */
+    BLOCK = 32,      /* values that share a scale in Q8_0 and Q4_0 */
+    Q8_0_BYTES = 34, /* a float16 scale, then 32 int8 values */
+    Q4_0_BYTES = 18, /* a float16 scale, then 16 bytes: value i + 8 low, value i + 16 + 8 high */
     Q6_K_VALUES = 256,
     Q6_K_BYTES = 210, /* 128 bytes of low bits, 64 of high bits, 16 int8 scales, a float16 scale */
 };

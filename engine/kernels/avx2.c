@@ -41,7 +41,7 @@ INLINE void store_f16(void *to, Floats a) {
 
 INLINE void gather(const Rows *rows, size_t offset, Ints out[4]) {
     __m256i in[4];
-    UNROLL for (size_t r = 0; r < 4; r++)
+    UNROLLED_FOR (size_t r = 0; r < 4; r++)
         in[r] = _mm256_set_m128i(_mm_loadu_si128((const void *)(rows->at[r + 4] + offset)),
                                  _mm_loadu_si128((const void *)(rows->at[r] + offset)));
     __m256i a = _mm256_unpacklo_epi32(in[0], in[1]), b = _mm256_unpacklo_epi32(in[2], in[3]);
@@ -54,7 +54,7 @@ INLINE void gather(const Rows *rows, size_t offset, Ints out[4]) {
 
 INLINE Floats gather_f16(const Rows *rows, size_t offset) {
     __v8hi halves = {0};
-    UNROLL for (size_t r = 0; r < LANES; r++) halves[r] = (short)read_u16(rows->at[r] + offset);
+    UNROLLED_FOR (size_t r = 0; r < LANES; r++) halves[r] = (short)read_u16(rows->at[r] + offset);
     return _mm256_cvtph_ps((__m128i)halves);
 }
 

@@ -6,7 +6,7 @@
 #define TARGET __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,avx512vnni,fma,f16c")))
 #define LANES 16
 #define TILE_VECTORS 4
-#define BLOCK_TILE_TOKENS 4
+#define BLOCK_TILE_TOKENS 3
 #define STEPS 16
 /* Zen has four vector pipes, of which two multiply. Five pairs of eight keep all four busy. */
 #define WINOGRAD_PAIRS 5
@@ -36,7 +36,7 @@ INLINE __m128i load_row(const Rows *rows, size_t row, size_t offset) {
 
 INLINE void gather(const Rows *rows, size_t offset, Ints out[4]) {
     __m512i in[4];
-    UNROLL for (size_t r = 0; r < 4; r++) {
+    UNROLLED_FOR (size_t r = 0; r < 4; r++) {
         in[r] = _mm512_castsi128_si512(load_row(rows, r, offset));
         in[r] = _mm512_inserti32x4(in[r], load_row(rows, r + 4, offset), 1);
         in[r] = _mm512_inserti32x4(in[r], load_row(rows, r + 8, offset), 2);
@@ -52,7 +52,7 @@ INLINE void gather(const Rows *rows, size_t offset, Ints out[4]) {
 
 INLINE Floats gather_f16(const Rows *rows, size_t offset) {
     __v8hi low = {0}, high = {0};
-    UNROLL for (size_t r = 0; r < 8; r++) {
+    UNROLLED_FOR (size_t r = 0; r < 8; r++) {
         low[r] = (short)read_u16(rows->at[r] + offset);
         high[r] = (short)read_u16(rows->at[r + 8] + offset);
     }
@@ -87,7 +87,8 @@ INLINE Ints add_shorts(Ints a, Ints b) { return (Ints)_mm512_add_epi16((__m512i)
 /* x0 * x1 over the pairs of steps that use Winograd's identity, wrapping. */
 INLINE int32_t paired_products(Ints block) {
     __mmask16 even_steps = 0x5555 & ((1 << 2 * WINOGRAD_PAIRS) - 1);
-    __m512i sum = _mm512_maskz_madd_epi16(even_steps, (__m512i)block, _mm512_srli_epi64((__m512i)block, 32));
+    __m512i sum =
+        _mm512_maskz_madd_epi16(even_steps, (__m512i)block, _mm512_srli_epi64((__m512i)block, 32));
     return (int32_t)_mm512_reduce_add_epi64(sum);
 }
 
@@ -98,9 +99,9 @@ KERNEL void winograd_tile(const PackedBlock *packed, size_t blocks, const Activa
     shaped_chunk_tile(packed, blocks, x, stride, out, WINOGRAD_PAIRS);
 }
 
-KERNEL void multiply_on_zen(const Matrix *matrix, size_t first, size_t n_rows, const Input *input,
+KERNEL void multiply_on_zen(const Matrix *matrix, const Panel *panel, const Input *input,
                             float *out, void *scratch) {
-    multiply_with(winograd_tile, matrix, first, n_rows, input, out, scratch);
+    multiply_with(winograd_tile, matrix, panel, input, out, scratch);
 }
 
 const Kernels avx512_kernels = VECTOR_KERNELS("avx512", multiply_integers);

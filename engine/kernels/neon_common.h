@@ -16,12 +16,14 @@ INLINE Floats maximum(Floats a, Floats b) { return vmaxq_f32(a, b); }
 INLINE float sum_lanes(Floats a) { return vaddvq_f32(a); }
 INLINE float max_lane(Floats a) { return vmaxvq_f32(a); }
 INLINE Floats load_f16(const void *from) { return vcvt_f32_f16((float16x4_t)vld1_u8(from)); }
-INLINE Floats load_bf16(const void *from) { return (Floats)vshll_n_u16((uint16x4_t)vld1_u8(from), 16); }
+INLINE Floats load_bf16(const void *from) {
+    return (Floats)vshll_n_u16((uint16x4_t)vld1_u8(from), 16);
+}
 INLINE void store_f16(void *to, Floats a) { vst1_u8(to, (uint8x8_t)vcvt_f16_f32(a)); }
 
 INLINE void gather(const Rows *rows, size_t offset, Ints out[4]) {
     int32x4_t in[4];
-    UNROLL for (size_t r = 0; r < 4; r++) in[r] = (int32x4_t)vld1q_u8(rows->at[r] + offset);
+    UNROLLED_FOR (size_t r = 0; r < 4; r++) in[r] = (int32x4_t)vld1q_u8(rows->at[r] + offset);
     int64x2_t a = (int64x2_t)vzip1q_s32(in[0], in[1]), b = (int64x2_t)vzip1q_s32(in[2], in[3]);
     int64x2_t c = (int64x2_t)vzip2q_s32(in[0], in[1]), d = (int64x2_t)vzip2q_s32(in[2], in[3]);
     out[0] = (Ints)vzip1q_s64(a, b);
@@ -32,7 +34,7 @@ INLINE void gather(const Rows *rows, size_t offset, Ints out[4]) {
 
 INLINE Floats gather_f16(const Rows *rows, size_t offset) {
     uint16x4_t halves = {0};
-    UNROLL for (size_t r = 0; r < LANES; r++) halves[r] = read_u16(rows->at[r] + offset);
+    UNROLLED_FOR (size_t r = 0; r < LANES; r++) halves[r] = read_u16(rows->at[r] + offset);
     return vcvt_f32_f16((float16x4_t)halves);
 }
 

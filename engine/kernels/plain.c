@@ -20,12 +20,12 @@ static void prepare(const Input *input, size_t token, const float *values) {
     memcpy((float *)input->data + token * input->columns, values, input->columns * sizeof(float));
 }
 
-static void multiply(const Matrix *matrix, size_t first_row, size_t n_rows, const Input *input,
-                     float *out, void *scratch) {
-    const float *tokens = input->data;
-    for (size_t r = 0; r < n_rows; r++) {
-        decode_row(matrix, first_row + r, scratch);
-        for (size_t t = 0; t < input->n_tokens; t++)
+static void multiply(const Matrix *matrix, const Panel *panel, const Input *input, float *out,
+                     void *scratch) {
+    const float *tokens = (const float *)input->data + panel->first_token * input->columns;
+    for (size_t r = 0; r < panel->end - panel->first; r++) {
+        decode_row(matrix, panel->first + r, scratch);
+        for (size_t t = 0; t < panel->n_tokens; t++)
             out[t * PANEL_ROWS + r] = dot(scratch, tokens + t * input->columns, input->columns);
     }
 }
@@ -75,7 +75,8 @@ static void to_half(uint16_t *out, const float *values, size_t count) {
     for (size_t i = 0; i < count; i++) out[i] = float_to_half(values[i]);
 }
 
-static void rms_norm(float *out, const float *values, const float *weights, size_t count, float eps) {
+static void rms_norm(float *out, const float *values, const float *weights, size_t count,
+                     float eps) {
     float scale = 1 / sqrtf(dot(values, values, count) / (float)count + eps);
     for (size_t i = 0; i < count; i++) out[i] = values[i] * scale * weights[i];
 }

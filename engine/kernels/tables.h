@@ -5,7 +5,7 @@
 #include "../kernels.h"
 
 /* Older clangs hide the dot product's intrinsics unless the whole build may use them. */
-#if defined(__aarch64__) && \
+#if defined(__aarch64__) &&                                                                        \
     (defined(__ARM_FEATURE_DOTPROD) || !defined(__clang__) || __clang_major__ >= 16)
 #define NEON_DOT_KERNELS
 #endif

@@ -9,7 +9,8 @@
 
 #define KERNEL static TARGET
 #define INLINE static inline __attribute__((always_inline)) TARGET
-#define UNROLL _Pragma("GCC unroll 16")
+#define OUTLINE static __attribute__((noinline)) TARGET /* copies would only slow the build */
+#define UNROLLED_FOR _Pragma("GCC unroll 16") for
 
 typedef float Floats __attribute__((vector_size(4 * LANES)));
 typedef int32_t Ints __attribute__((vector_size(4 * LANES)));
@@ -70,28 +71,39 @@ INLINE void store_some(float *to, size_t count, Floats a) {
 }
 
 /* Lanes past the last row repeat it, so that nothing outside the matrix is read. */
-KERNEL __attribute__((noinline)) void find_rows(Rows *rows, const uint8_t *data, size_t stride,
-                                                size_t first, size_t end) {
+OUTLINE void find_rows(Rows *rows, const uint8_t *data, size_t stride, size_t first, size_t end) {
     for (size_t r = 0; r < LANES; r++) rows->at[r] = data + min_size(first + r, end - 1) * stride;
 }
 
 /* A prefetch cannot fault, so it may run past the end of anything. Hence no pointer arithmetic. */
 INLINE void prefetch(const void *base, size_t offset, size_t bytes) {
     for (size_t i = 0; i < bytes; i += CACHE_LINE)
-        __builtin_prefetch((const void *)((uintptr_t)base + offset + i), 0, 2);
+        __builtin_prefetch((const void *)((uintptr_t)base + offset + i));
 }
 
-/* Memory that is wanted next, fetched a little at a time while the arithmetic runs. */
+/* Memory that is wanted next, fetched a little at a time while the arithmetic runs. Memory is
+ * faster when it is read in a few places at once. */
+enum { STREAMS = 4, LEAST_LOOKAHEAD = 8192 };
+
 typedef struct {
-    const void *base;
-    size_t offset, step;
+    uintptr_t at;
+    size_t spacing, step; /* between two streams; of each, for each `advance` */
 } Lookahead;
 
-INLINE Lookahead look_ahead(const void *base, size_t bytes, size_t steps) {
-    return (Lookahead){base, 0, round_up(ceil_div(bytes, steps), CACHE_LINE)};
+/* While `count` rows from `row` are worked on in `steps` steps, as many later ones are fetched. */
+OUTLINE Lookahead look_ahead(const Matrix *matrix, const Panel *panel, size_t row, size_t count,
+                             size_t steps) {
+    size_t stride = row_bytes(matrix), spacing = count * stride / STREAMS;
+    row += min_size(ceil_div(LEAST_LOOKAHEAD, count * stride) * count, panel->end - panel->first);
+    uintptr_t at = row < panel->end ? (uintptr_t)matrix->data + row * stride
+                                    : (uintptr_t)panel->next + (row - panel->end) * stride;
+    return (Lookahead){at, spacing, ceil_div(spacing, steps)};
 }
 
 INLINE void advance(Lookahead *ahead) {
-    prefetch(ahead->base, ahead->offset, ahead->step);
-    ahead->offset += ahead->step;
+#pragma GCC unroll 4
+    for (size_t i = 0; i < ahead->step; i += CACHE_LINE)
+        UNROLLED_FOR (size_t s = 0; s < STREAMS; s++)
+            __builtin_prefetch((const void *)(ahead->at + s * ahead->spacing + i));
+    ahead->at += ahead->step;
 }

@@ -37,8 +37,12 @@ KERNEL void attend(const HeadPage *page, const float *queries, size_t n_queries,
         size_t count = min_size(TILE_TOKENS, n_queries - q);
         View all = join_views(views + q, count);
 
-        Tile tile = {.a = queries + q * size, .a_stride = size, .depth = size, .half = page->half,
-                     .out_stride = SCORES_STRIDE, .b_stride = KEY_RUN * item};
+        Tile tile = {.a = queries + q * size,
+                     .a_stride = size,
+                     .depth = size,
+                     .half = page->half,
+                     .out_stride = SCORES_STRIDE,
+                     .b_stride = KEY_RUN * item};
         for (size_t slot = all.first / TILE_ROWS * TILE_ROWS; slot < all.end; slot += TILE_ROWS) {
             tile.out = scores + slot;
             tile.b = page->keys + key_index(page, slot, 0) * item;
@@ -47,8 +51,12 @@ KERNEL void attend(const HeadPage *page, const float *queries, size_t n_queries,
 
         for (size_t i = 0; i < count; i++) weigh(scores + i * SCORES_STRIDE, &views[q + i], all);
 
-        tile = (Tile){.a = scores + all.first, .a_stride = SCORES_STRIDE, .half = page->half,
-                      .depth = all.end - all.first, .out_stride = stride, .b_stride = size * item};
+        tile = (Tile){.a = scores + all.first,
+                      .a_stride = SCORES_STRIDE,
+                      .half = page->half,
+                      .depth = all.end - all.first,
+                      .out_stride = stride,
+                      .b_stride = size * item};
         for (size_t i = 0; i < size; i += TILE_ROWS) {
             tile.out = sums + q * stride + i;
             tile.b = page->values + (all.first * size + i) * item;

@@ -7,7 +7,7 @@ INLINE Floats exponential(Floats x) {
     Floats r = fused(n, splat(2.12194440e-4f), fused(n, splat(-0.693359375f), x));
     Floats series = splat(1.0f / 720);
     const float terms[] = {1.0f / 120, 1.0f / 24, 1.0f / 6, 0.5f, 1, 1};
-    UNROLL for (size_t i = 0; i < 6; i++) series = fused(series, r, splat(terms[i]));
+    UNROLLED_FOR (size_t i = 0; i < 6; i++) series = fused(series, r, splat(terms[i]));
     Floats result = series * (Floats)((Words)shifted << 23);
     return (Floats)((Ints)result & ~(x < -64));
 }
@@ -32,7 +32,8 @@ KERNEL void swiglu(float *out, const float *gate, const float *up, size_t count)
     }
 }
 
-KERNEL void rms_norm(float *out, const float *values, const float *weights, size_t count, float eps) {
+KERNEL void rms_norm(float *out, const float *values, const float *weights, size_t count,
+                     float eps) {
     Floats squares = {0};
     for (size_t i = 0; i < count; i += LANES) {
         Floats x = load_some(values + i, count - i, 0);
@@ -54,7 +55,8 @@ KERNEL void blend(float *out, float own, const float *values, float other, size_
 
 KERNEL void to_half(uint16_t *out, const float *values, size_t count) {
     for (size_t i = 0; i < count; i += LANES) {
-        Floats x = minimum(splat(65504), maximum(splat(-65504), load_some(values + i, count - i, 0)));
+        Floats x =
+            minimum(splat(65504), maximum(splat(-65504), load_some(values + i, count - i, 0)));
         uint16_t last[LANES];
         store_f16(i + LANES <= count ? out + i : last, x);
         if (i + LANES > count) memcpy(out + i, last, (count - i) * sizeof *last);

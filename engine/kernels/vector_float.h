@@ -18,19 +18,19 @@ typedef struct {
     Floats vectors[LANES];
 } Square;
 
-KERNEL __attribute__((noinline)) void transpose(const Square *square, float *out, size_t stride) {
+OUTLINE void transpose(const Square *square, float *out, size_t stride) {
     Rows rows;
-    UNROLL for (size_t r = 0; r < LANES; r++) rows.at[r] = (const uint8_t *)&square->vectors[r];
-    UNROLL for (size_t i = 0; i < LANES; i += 4) {
+    UNROLLED_FOR (size_t r = 0; r < LANES; r++) rows.at[r] = (const uint8_t *)&square->vectors[r];
+    UNROLLED_FOR (size_t i = 0; i < LANES; i += 4) {
         Ints columns[4];
         gather(&rows, 4 * i, columns);
-        UNROLL for (size_t c = 0; c < 4; c++) store(out + (i + c) * stride, (Floats)columns[c]);
+        UNROLLED_FOR (size_t c = 0; c < 4; c++) store(out + (i + c) * stride, (Floats)columns[c]);
     }
 }
 
 /* Up to LANES columns of each row, padded with zeros. */
-KERNEL __attribute__((noinline)) void load_square(Square *square, WeightType type, const Rows *rows,
-                                                  size_t column, size_t end) {
+OUTLINE void load_square(Square *square, WeightType type, const Rows *rows, size_t column,
+                         size_t end) {
     size_t item = item_bytes(type);
     for (size_t r = 0; r < LANES; r++) {
         const uint8_t *from = rows->at[r] + column * item;
@@ -61,7 +61,8 @@ KERNEL void prepare_floats(const Input *input, size_t token, const float *values
         for (size_t i = 0; i < count; i += LANES * LANES) {
             Square square;
             for (size_t v = 0, at = i; v < LANES; v++, at += LANES)
-                square.vectors[v] = at < count ? load_some(values + start + at, count - at, 0) : splat(0);
+                square.vectors[v] =
+                    at < count ? load_some(values + start + at, count - at, 0) : splat(0);
             transpose(&square, out + i / LANES, (input->n_tokens + 1) * stride);
         }
     }
@@ -73,12 +74,12 @@ INLINE void typed_strands(Square *sums, WeightType type, const Rows *rows, const
     Lookahead ahead = *lookahead;
     for (; column + LANES <= end; column += LANES) {
         advance(&ahead);
-        UNROLL for (size_t r = 0; r < LANES; r++) {
+        UNROLLED_FOR (size_t r = 0; r < LANES; r++) {
             Floats weights = load_weights(type, rows->at[r] + column * item_bytes(type));
             strands[r] = fused(load(x + column), weights, strands[r]);
         }
     }
-    UNROLL for (size_t r = 0; r < LANES; r++) sums->vectors[r] = strands[r];
+    UNROLLED_FOR (size_t r = 0; r < LANES; r++) sums->vectors[r] = strands[r];
     *lookahead = ahead;
 }
 
@@ -103,13 +104,13 @@ KERNEL Floats dot_rows(WeightType type, const Rows *rows, const float *x, size_t
     return total;
 }
 
-KERNEL void stream_floats(const Matrix *matrix, size_t first, size_t end, const Input *input,
+KERNEL void stream_floats(const Matrix *matrix, const Panel *panel, const Input *input,
                           float *out) {
     size_t stride = row_bytes(matrix), steps = ceil_div(matrix->columns, LANES);
-    for (size_t row = first; row < end; row += LANES, out += LANES) {
+    for (size_t row = panel->first; row < panel->end; row += LANES, out += LANES) {
         Rows rows;
-        find_rows(&rows, matrix->data, stride, row, end);
-        Lookahead ahead = look_ahead(rows.at[LANES - 1] + stride, LANES * stride, steps * input->n_tokens);
+        find_rows(&rows, matrix->data, stride, row, panel->end);
+        Lookahead ahead = look_ahead(matrix, panel, row, LANES, steps * input->n_tokens);
         for (size_t t = 0; t < input->n_tokens; t++) {
             const float *x = (const float *)input->data + t * steps * LANES;
             store(out + t * PANEL_ROWS, dot_rows(matrix->type, &rows, x, matrix->columns, &ahead));
@@ -117,31 +118,35 @@ KERNEL void stream_floats(const Matrix *matrix, size_t first, size_t end, const 
     }
 }
 
-KERNEL void tile_floats(const Matrix *matrix, size_t first, size_t end, const Input *input,
+KERNEL void tile_floats(const Matrix *matrix, const Panel *panel, size_t first, const Input *input,
                         float *out, float *packed) {
-    size_t stride = row_bytes(matrix), n_tokens = input->n_tokens;
+    size_t stride = row_bytes(matrix), n_tokens = panel->n_tokens;
     size_t tiles = ceil_div(matrix->columns, FLOAT_CHUNK) * LANES * ceil_div(n_tokens, TILE_TOKENS);
-    Lookahead ahead = look_ahead(matrix->data + end * stride, TILE_ROWS * stride, tiles);
+    Lookahead ahead = look_ahead(matrix, panel, first, TILE_ROWS, tiles);
     for (size_t start = 0; start < matrix->columns; start += FLOAT_CHUNK) {
-        size_t count = min_size(FLOAT_CHUNK, matrix->columns - start), depth = ceil_div(count, LANES);
+        size_t count = min_size(FLOAT_CHUNK, matrix->columns - start),
+               depth = ceil_div(count, LANES);
         size_t strand_floats = depth * TILE_ROWS + LANES; /* the extra line spreads cache sets */
         for (size_t v = 0; v < TILE_VECTORS; v++) {
             Rows rows;
-            find_rows(&rows, matrix->data, stride, first + v * LANES, end);
+            find_rows(&rows, matrix->data, stride, first + v * LANES, panel->end);
             for (size_t k = 0; k < depth; k++) {
                 Square square;
                 load_square(&square, matrix->type, &rows, start + k * LANES, start + count);
                 transpose(&square, packed + k * TILE_ROWS + v * LANES, strand_floats);
             }
         }
-        Tile tile = {.out_stride = PANEL_ROWS, .a_stride = strand_stride(count), .depth = depth,
+        Tile tile = {.out_stride = PANEL_ROWS,
+                     .a_stride = strand_stride(count),
+                     .depth = depth,
                      .b_stride = TILE_ROWS * sizeof(float)};
         for (size_t strand = 0; strand < LANES; strand++) {
             tile.b = (const uint8_t *)(packed + strand * strand_floats);
             tile.accumulate = start + strand > 0;
+            size_t x_row = strand * (input->n_tokens + 1) + panel->first_token;
             for (size_t t = 0; t < n_tokens; t += TILE_TOKENS) {
                 tile.out = out + t * PANEL_ROWS;
-                tile.a = find_strands(input, start) + (strand * (n_tokens + 1) + t) * tile.a_stride;
+                tile.a = find_strands(input, start) + (x_row + t) * tile.a_stride;
                 advance(&ahead);
                 run_tile(&tile, n_tokens - t);
             }
@@ -149,19 +154,20 @@ KERNEL void tile_floats(const Matrix *matrix, size_t first, size_t end, const In
     }
 }
 
-KERNEL void multiply_floats(const Matrix *matrix, size_t first, size_t n_rows, const Input *input,
+KERNEL void multiply_floats(const Matrix *matrix, const Panel *panel, const Input *input,
                             float *out, void *scratch) {
-    Matrix decoded;
     if (matrix->type == TYPE_Q8_GROUPED) { /* in groups that do not line up with blocks */
         float *rows = (float *)scratch + PANEL_ROWS * (FLOAT_CHUNK + MAX_LANES);
-        for (size_t r = 0; r < n_rows; r++) decode_row(matrix, first + r, rows + r * matrix->columns);
-        decoded = (Matrix){TYPE_F32, n_rows, matrix->columns, (const uint8_t *)rows, NULL, 0};
-        matrix = &decoded;
-        first = 0;
+        Panel whole = {0, panel->end - panel->first, panel->first_token, panel->n_tokens,
+                       panel->next};
+        Matrix decoded = {TYPE_F32, whole.end, matrix->columns, (const uint8_t *)rows, NULL, 0};
+        for (size_t r = 0; r < whole.end; r++)
+            decode_row(matrix, panel->first + r, rows + r * matrix->columns);
+        multiply_floats(&decoded, &whole, input, out, scratch);
+    } else if (input->n_tokens <= FEW_FLOAT_TOKENS) {
+        stream_floats(matrix, panel, input, out);
+    } else {
+        for (size_t row = panel->first; row < panel->end; row += TILE_ROWS, out += TILE_ROWS)
+            tile_floats(matrix, panel, row, input, out, scratch);
     }
-    size_t end = first + n_rows;
-    if (input->n_tokens <= FEW_FLOAT_TOKENS) stream_floats(matrix, first, end, input, out);
-    else
-        for (size_t row = first; row < end; row += TILE_ROWS, out += TILE_ROWS)
-            tile_floats(matrix, row, min_size(row + TILE_ROWS, end), input, out, scratch);
 }

@@ -10,12 +10,14 @@
 
 enum {
     FEW_INTEGER_TOKENS = 16,
-    CHUNK_BLOCKS = 512 / TILE_ROWS,
+    CHUNK_BLOCKS = 384 / TILE_ROWS,
+    MASSIVE = 64,                   /* times an ordinary peak, which then keeps 9 bits */
     ACTIVATION_LIMIT = 32767 - 128, /* leaves room to add a weight, or to round the high byte */
 };
 
 typedef struct {
     uint8_t values[2 * BLOCK];
+    float gain; /* on top of the token's scale; 0 for none */
 #if WINOGRAD_PAIRS
     int32_t excess; /* see block_tile */
 #endif
@@ -29,26 +31,51 @@ INLINE Activations *find_activations(const Input *input) {
     return (Activations *)((float *)input->data + round_up(input->n_tokens, MAX_LANES));
 }
 
-KERNEL void prepare_integers(const Input *input, size_t token, const float *values) {
-    Floats peak = splat(1e-30f), poison = {0}; /* NaN if any value is not finite */
-    for (size_t i = 0; i < input->columns; i += 2 * LANES) {
+INLINE Floats magnitude(Floats a) { return (Floats)((Ints)a & 0x7fffffff); }
+
+/* The largest magnitude in each lane. NaN and infinity turn `poison` into NaN. */
+INLINE Floats lane_peaks(const float *values, size_t count, Floats *poison) {
+    Floats peaks = splat(1e-30f);
+    for (size_t i = 0; i < count; i += 2 * LANES) {
         Floats a = load(values + i), b = load(values + i + LANES);
-        peak = maximum(maximum(maximum(a, -a), maximum(b, -b)), peak);
-        poison += (a - a) + (b - b);
+        peaks = maximum(maximum(magnitude(a), magnitude(b)), peaks);
+        *poison += (a - a) + (b - b);
     }
-    float scale = max_lane(peak) / ACTIVATION_LIMIT, inverse = 1 / scale;
-    ((float *)input->data)[token] = scale + sum_lanes(poison);
+    return peaks;
+}
+
+/* One scale serves a token, but for blocks with a massive activation: these get a gain of their
+ * own, or the rest would be rounded away. The lowest lane's peak tells what is ordinary. */
+KERNEL void prepare_integers(const Input *input, size_t token, const float *values) {
+    Floats poison = {0}, peaks = lane_peaks(values, input->columns, &poison);
+    float peak = max_lane(peaks), ordinary = -max_lane(-peaks) * MASSIVE + peak * 0x1p-40f;
+    float ceiling = peak < ordinary ? peak : ordinary;
+    ((float *)input->data)[token] = ceiling / ACTIVATION_LIMIT + sum_lanes(poison);
     Activations *out = find_activations(input) + token;
     size_t stride = block_stride(input), blocks = input->columns / BLOCK;
     for (size_t block = 0; block < blocks; block++, values += BLOCK, out += stride) {
-        UNROLL for (size_t i = 0; i < BLOCK; i += 2 * LANES) {
-            Ints rounded = narrow(load(values + i) * inverse, load(values + i + LANES) * inverse);
+        float top = peak > ceiling ? max_lane(lane_peaks(values, BLOCK, &poison)) : 0;
+        out->gain = top > ceiling ? top / ceiling : 0;
+        float factor = ACTIVATION_LIMIT / (top > ceiling ? top : ceiling);
+        UNROLLED_FOR (size_t i = 0; i < BLOCK; i += 2 * LANES) {
+            Ints rounded = narrow(load(values + i) * factor, load(values + i + LANES) * factor);
             store(out->values + 2 * i, (Floats)rounded);
 #if WINOGRAD_PAIRS
             out->excess = paired_products(rounded);
 #endif
         }
     }
+}
+
+/* A branch that is almost never taken costs less than a multiplication. */
+INLINE bool has_gain(const Activations *x) {
+    uint32_t bits;
+    memcpy(&bits, &x->gain, sizeof bits);
+    return __builtin_expect(bits != 0, 0);
+}
+
+INLINE Floats block_sum(Ints sum, const Activations *x) {
+    return has_gain(x) ? to_floats(sum) * x->gain : to_floats(sum);
 }
 
 /* LANES rows of a matrix. */
@@ -82,14 +109,15 @@ INLINE Floats signed_byte(Ints bytes, unsigned index) {
     return to_floats((Ints)((Words)bytes << (24 - 8 * index)) >> 24);
 }
 
-KERNEL __attribute__((noinline)) void read_q6_k(Block *out, const Rows *rows, size_t block) {
+OUTLINE void read_q6_k(Block *out, const Rows *rows, size_t block) {
     size_t start = block / 8 * Q6_K_BYTES, half = block % 8 / 4, quarter = block % 4;
     Ints low[4], high[4], scales[4];
     for (size_t part = 0; part < 2; part++) {
         gather(rows, start + half * 64 + quarter % 2 * 32 + part * 16, low);
         gather(rows, start + 128 + half * 32 + part * 16, high);
-        UNROLL for (size_t i = 0; i < 4; i++) {
-            Ints bits = bit_field(low[i], quarter / 2 * 4, 15) | bit_field(high[i], quarter * 2, 3) << 4;
+        UNROLLED_FOR (size_t i = 0; i < 4; i++) {
+            Ints bits = bit_field(low[i], quarter / 2 * 4, 15) | bit_field(high[i], quarter * 2, 3)
+                                                                     << 4;
             out->quads[4 * part + i] = subtract_bytes(bits, 32);
         }
     }
@@ -106,11 +134,14 @@ INLINE void read_block(Block *out, WeightType type, const Strip *strip, size_t b
     } else if (type == TYPE_Q4_0) {
         Ints both[4];
         gather(rows, block * Q4_0_BYTES + 2, both);
-        UNROLL for (size_t i = 0; i < 4; i++) {
-            out->quads[i] = subtract_bytes(bit_field(both[i], 0, 15), 8);
-            out->quads[4 + i] = subtract_bytes(bit_field(both[i], 4, 15), 8);
+        UNROLLED_FOR (size_t i = 0; i < 4; i++) {
+            /* In a byte's high half, and with the top bit flipped, a nibble is 16 times its value.
+             */
+            Words flipped = (Words)both[i] ^ 0x88888888;
+            out->quads[i] = (Ints)(flipped << 4 & 0xf0f0f0f0);
+            out->quads[4 + i] = (Ints)(flipped & 0xf0f0f0f0);
         }
-        out->scale = gather_f16(rows, block * Q4_0_BYTES);
+        out->scale = gather_f16(rows, block * Q4_0_BYTES) / 16;
     } else {
         size_t start = type == TYPE_Q8_0 ? block * Q8_0_BYTES + 2 : block * BLOCK;
         gather(rows, start, out->quads);
@@ -127,64 +158,68 @@ INLINE void read_block(Block *out, WeightType type, const Strip *strip, size_t b
 }
 
 INLINE void widen_block(const Block *block, Ints weights[STEPS]) {
-    UNROLL for (size_t i = 0; i < 8; i++) widen(block->quads[i], weights + i * STEPS / 8);
+    UNROLLED_FOR (size_t i = 0; i < 8; i++) widen(block->quads[i], weights + i * STEPS / 8);
 }
 
-INLINE void typed_stream(WeightType type, const Strip *strip, const Input *input, float *out,
-                         Lookahead ahead) {
-    const Activations *x = find_activations(input);
-    size_t n_tokens = input->n_tokens, stride = block_stride(input), blocks = input->columns / BLOCK;
+INLINE size_t block_bytes(WeightType type) {
+    return type == TYPE_Q8_0   ? Q8_0_BYTES
+           : type == TYPE_Q4_0 ? Q4_0_BYTES
+           : type == TYPE_Q6_K ? ceil_div(Q6_K_BYTES, 8)
+                               : BLOCK;
+}
+
+INLINE void typed_stream(WeightType type, const Strip *strip, const Panel *panel,
+                         const Input *input, float *out, Lookahead ahead) {
+    const Activations *x = find_activations(input) + panel->first_token;
+    size_t n_tokens = panel->n_tokens, stride = block_stride(input),
+           blocks = input->columns / BLOCK;
     for (size_t index = 0; index < blocks; index++, x += stride) {
         Block block;
         Ints weights[STEPS];
+        ahead.step = ceil_div(LANES * block_bytes(type), STREAMS); /* as a constant */
         advance(&ahead);
         read_block(&block, type, strip, index);
         widen_block(&block, weights);
         size_t t = 0;
         do {
             Sum first = {0}, second = {0};
-            UNROLL for (size_t step = 0, other = STEPS / 2; other < STEPS; step++, other++) {
+            UNROLLED_FOR (size_t step = 0, other = STEPS / 2; other < STEPS; step++, other++) {
                 first = multiply_add(first, weights[step], load_operand(x[t].values, step));
                 second = multiply_add(second, weights[other], load_operand(x[t].values, other));
             }
             Floats total = load(out + t * PANEL_ROWS);
             if (type == TYPE_Q6_K) {
-                total = fused(to_floats(finish(first)), block.scale, total);
-                total = fused(to_floats(finish(second)), block.second_scale, total);
+                total = fused(block_sum(finish(first), x + t), block.scale, total);
+                total = fused(block_sum(finish(second), x + t), block.second_scale, total);
             } else {
-                total = fused(to_floats(finish(first) + finish(second)), block.scale, total);
+                total = fused(block_sum(finish(first) + finish(second), x + t), block.scale, total);
             }
             store(out + t * PANEL_ROWS, total);
         } while (++t < n_tokens);
     }
 }
 
-KERNEL void stream_integers(const Matrix *matrix, size_t first, size_t end, const Input *input,
+KERNEL void stream_integers(const Matrix *matrix, const Panel *panel, const Input *input,
                             float *out) {
-    size_t stride = row_bytes(matrix);
-    for (size_t row = first; row < end; row += LANES, out += LANES) {
+    for (size_t row = panel->first; row < panel->end; row += LANES, out += LANES) {
         Strip strip;
-        find_strip(&strip, matrix, row, end);
-        Lookahead ahead =
-            look_ahead(strip.rows.at[LANES - 1] + stride, LANES * stride, matrix->columns / BLOCK);
+        find_strip(&strip, matrix, row, panel->end);
+        Lookahead ahead = look_ahead(matrix, panel, row, LANES, matrix->columns / BLOCK);
         switch (matrix->type) {
-        case TYPE_Q8_0: typed_stream(TYPE_Q8_0, &strip, input, out, ahead); break;
-        case TYPE_Q4_0: typed_stream(TYPE_Q4_0, &strip, input, out, ahead); break;
-        case TYPE_Q6_K: typed_stream(TYPE_Q6_K, &strip, input, out, ahead); break;
-        default: typed_stream(TYPE_Q8_GROUPED, &strip, input, out, ahead);
+        case TYPE_Q8_0: typed_stream(TYPE_Q8_0, &strip, panel, input, out, ahead); break;
+        case TYPE_Q4_0: typed_stream(TYPE_Q4_0, &strip, panel, input, out, ahead); break;
+        case TYPE_Q6_K: typed_stream(TYPE_Q6_K, &strip, panel, input, out, ahead); break;
+        default: typed_stream(TYPE_Q8_GROUPED, &strip, panel, input, out, ahead);
         }
     }
 }
 
 typedef struct {
-    Ints weights[STEPS];
+    Ints weights[STEPS + (WINOGRAD_PAIRS > 0)]; /* then minus their excess: see block_tile */
     Floats scale;
-#if WINOGRAD_PAIRS
-    Ints excess;
-#endif
 } PackedBlock;
 
-KERNEL __attribute__((noinline)) void pack_block(PackedBlock *out, const Strip *strip, size_t index) {
+OUTLINE void pack_block(PackedBlock *out, const Strip *strip, size_t index) {
     Block block;
     if (strip->type == TYPE_Q4_0) read_block(&block, TYPE_Q4_0, strip, index);
     else read_block(&block, strip->type == TYPE_Q8_0 ? TYPE_Q8_0 : TYPE_Q8_GROUPED, strip, index);
@@ -192,57 +227,69 @@ KERNEL __attribute__((noinline)) void pack_block(PackedBlock *out, const Strip *
     out->scale = block.scale;
 #if WINOGRAD_PAIRS
     Sum excess = {0};
-    UNROLL for (size_t step = 0; step < 2 * WINOGRAD_PAIRS; step += 2)
+    UNROLLED_FOR (size_t step = 0; step < 2 * WINOGRAD_PAIRS; step += 2)
         excess = multiply_add(excess, out->weights[step], out->weights[step + 1]);
-    out->excess = -excess;
+    out->weights[STEPS] = (Ints) - (Words)excess;
 #endif
+}
+
+/* Volatile, or GCC would load them again for each token. */
+INLINE void load_step(Ints out[TILE_VECTORS], const PackedBlock *packed, size_t step) {
+    UNROLLED_FOR (size_t v = 0; v < TILE_VECTORS; v++)
+        out[v] = ((volatile const Ints *)packed[v].weights)[step];
 }
 
 /* Adds one block's products of TILE_ROWS rows and BLOCK_TILE_TOKENS tokens to `out`.
  *
  * The first `pairs` pairs of steps use Winograd's identity, which trades a multiplication for two
  * additions: w0 x0 + w1 x1 = (w0 + x1)(w1 + x0) - w0 w1 - x0 x1. The last two terms, the
- * excesses, are known beforehand. Sums may wrap on the way, and still end exact. */
+ * excesses, are known beforehand. Sums may wrap on the way, and still end exact. Each pair runs
+ * beside an ordinary step, so that adders and multipliers are busy at once. */
 INLINE void block_tile(const PackedBlock *packed, const Activations *x, float *out, size_t pairs) {
     Sum sums[BLOCK_TILE_TOKENS][TILE_VECTORS] = {0};
+    UNROLLED_FOR (size_t step = 2 * pairs; step < STEPS; step++) {
+        Ints w[TILE_VECTORS];
+        load_step(w, packed, step);
 #if WINOGRAD_PAIRS
-    if (pairs) {
-        UNROLL for (size_t t = 0; t < BLOCK_TILE_TOKENS; t++)
-            UNROLL for (size_t v = 0; v < TILE_VECTORS; v++)
-                sums[t][v] = (Ints)((Words)packed[v].excess - (uint32_t)x[t].excess);
-    }
+        Ints w0[TILE_VECTORS], w1[TILE_VECTORS];
+        size_t pair = 2 * (STEPS - 1 - step);
+        if (pair < 2 * pairs) load_step(w0, packed, pair), load_step(w1, packed, pair + 1);
+        else if (pairs) load_step(w0, packed, STEPS);
 #endif
-    UNROLL for (size_t pair = 0; pair < STEPS / 2; pair++) {
-        size_t step = 2 * pair;
+        UNROLLED_FOR (size_t t = 0; t < BLOCK_TILE_TOKENS; t++) {
 #if WINOGRAD_PAIRS
-        if (pair < pairs) {
-            UNROLL for (size_t t = 0; t < BLOCK_TILE_TOKENS; t++) {
-                Operand x0 = load_operand(x[t].values, step), x1 = load_operand(x[t].values, step + 1);
-                UNROLL for (size_t v = 0; v < TILE_VECTORS; v++) {
-                    const Ints *w = packed[v].weights + step;
-                    sums[t][v] = multiply_add(sums[t][v], add_shorts(w[0], x1), add_shorts(w[1], x0));
-                }
+            if (pair < 2 * pairs) {
+                Operand x0 = load_operand(x[t].values, pair),
+                        x1 = load_operand(x[t].values, pair + 1);
+                UNROLLED_FOR (size_t v = 0; v < TILE_VECTORS; v++)
+                    sums[t][v] =
+                        multiply_add(sums[t][v], add_shorts(w0[v], x1), add_shorts(w1[v], x0));
+            } else if (pairs) {
+                UNROLLED_FOR (size_t v = 0; v < TILE_VECTORS; v++)
+                    sums[t][v] = (Ints)((Words)w0[v] - (uint32_t)x[t].excess);
             }
-            continue;
-        }
 #endif
-        UNROLL for (; step < 2 * pair + 2; step++)
-            UNROLL for (size_t t = 0; t < BLOCK_TILE_TOKENS; t++) {
-                Operand operand = load_operand(x[t].values, step);
-                UNROLL for (size_t v = 0; v < TILE_VECTORS; v++)
-                    sums[t][v] = multiply_add(sums[t][v], packed[v].weights[step], operand);
-            }
-    }
-    (void)pairs;
-    UNROLL for (size_t t = 0; t < BLOCK_TILE_TOKENS; t++)
-        UNROLL for (size_t v = 0; v < TILE_VECTORS; v++) {
-            float *total = out + t * PANEL_ROWS + v * LANES;
-            store(total, fused(to_floats(finish(sums[t][v])), packed[v].scale, load(total)));
+            Operand operand = load_operand(x[t].values, step);
+            UNROLLED_FOR (size_t v = 0; v < TILE_VECTORS; v++)
+                sums[t][v] = multiply_add(sums[t][v], w[v], operand);
         }
+    }
+    Floats scales[TILE_VECTORS];
+    UNROLLED_FOR (size_t v = 0; v < TILE_VECTORS; v++)
+        scales[v] = *(volatile const Floats *)&packed[v].scale;
+    UNROLLED_FOR (size_t t = 0; t < BLOCK_TILE_TOKENS; t++, out += PANEL_ROWS) {
+        Floats terms[TILE_VECTORS];
+        UNROLLED_FOR (size_t v = 0; v < TILE_VECTORS; v++) terms[v] = to_floats(finish(sums[t][v]));
+        if (has_gain(x + t)) {
+            UNROLLED_FOR (size_t v = 0; v < TILE_VECTORS; v++) terms[v] *= x[t].gain;
+        }
+        UNROLLED_FOR (size_t v = 0; v < TILE_VECTORS; v++)
+            store(out + v * LANES, fused(terms[v], scales[v], load(out + v * LANES)));
+    }
 }
 
-typedef void ChunkTile(const PackedBlock *packed, size_t blocks, const Activations *x, size_t stride,
-                       float *out);
+typedef void ChunkTile(const PackedBlock *packed, size_t blocks, const Activations *x,
+                       size_t stride, float *out);
 
 INLINE void shaped_chunk_tile(const PackedBlock *packed, size_t blocks, const Activations *x,
                               size_t stride, float *out, size_t pairs) {
@@ -253,50 +300,50 @@ INLINE void shaped_chunk_tile(const PackedBlock *packed, size_t blocks, const Ac
     }
 }
 
-KERNEL void chunk_tile(const PackedBlock *packed, size_t blocks, const Activations *x, size_t stride,
-                       float *out) {
+KERNEL void chunk_tile(const PackedBlock *packed, size_t blocks, const Activations *x,
+                       size_t stride, float *out) {
     shaped_chunk_tile(packed, blocks, x, stride, out, 0);
 }
 
-KERNEL void tile_integers(const Matrix *matrix, size_t first, size_t end, const Input *input,
-                          float *out, PackedBlock *packed, ChunkTile *tile) {
+KERNEL void tile_integers(const Matrix *matrix, const Panel *panel, size_t first,
+                          const Input *input, float *out, PackedBlock *packed, ChunkTile *tile) {
     size_t blocks = matrix->columns / BLOCK, stride = block_stride(input);
     size_t chunks = ceil_div(blocks, CHUNK_BLOCKS), chunk = ceil_div(blocks, chunks);
-    Lookahead ahead = look_ahead(matrix->data + end * row_bytes(matrix), TILE_ROWS * row_bytes(matrix),
-                                 chunks * ceil_div(input->n_tokens, BLOCK_TILE_TOKENS));
+    Lookahead ahead = look_ahead(matrix, panel, first, TILE_ROWS,
+                                 chunks * ceil_div(panel->n_tokens, BLOCK_TILE_TOKENS));
     Strip strips[TILE_VECTORS];
-    for (size_t v = 0; v < TILE_VECTORS; v++) find_strip(&strips[v], matrix, first + v * LANES, end);
+    for (size_t v = 0; v < TILE_VECTORS; v++)
+        find_strip(&strips[v], matrix, first + v * LANES, panel->end);
     for (size_t start = 0; start < blocks; start += chunk) {
         size_t count = min_size(chunk, blocks - start);
         for (size_t v = 0; v < TILE_VECTORS; v++)
             for (size_t i = 0; i < count; i++)
                 pack_block(&packed[i * TILE_VECTORS + v], &strips[v], start + i);
-        const Activations *x = find_activations(input) + start * stride;
-        for (size_t t = 0; t < input->n_tokens; t += BLOCK_TILE_TOKENS) {
+        const Activations *x = find_activations(input) + start * stride + panel->first_token;
+        for (size_t t = 0; t < panel->n_tokens; t += BLOCK_TILE_TOKENS) {
             advance(&ahead);
             tile(packed, count, x + t, stride, out + t * PANEL_ROWS);
         }
     }
 }
 
-KERNEL __attribute__((noinline)) void multiply_with(ChunkTile *tile, const Matrix *matrix, size_t first,
-                                                    size_t n_rows, const Input *input, float *out,
-                                                    void *scratch) {
-    size_t end = first + n_rows, n_tokens = input->n_tokens;
+OUTLINE void multiply_with(ChunkTile *tile, const Matrix *matrix, const Panel *panel,
+                           const Input *input, float *out, void *scratch) {
+    size_t n_tokens = panel->n_tokens;
     memset(out, 0, round_up(n_tokens, BLOCK_TILE_TOKENS) * PANEL_ROWS * sizeof(float));
     if (n_tokens <= FEW_INTEGER_TOKENS || matrix->type == TYPE_Q6_K)
-        stream_integers(matrix, first, end, input, out);
+        stream_integers(matrix, panel, input, out);
     else
-        for (size_t row = first; row < end; row += TILE_ROWS)
-            tile_integers(matrix, row, min_size(row + TILE_ROWS, end), input, out + (row - first),
-                          scratch, tile);
+        for (size_t row = panel->first; row < panel->end; row += TILE_ROWS)
+            tile_integers(matrix, panel, row, input, out + (row - panel->first), scratch, tile);
     for (size_t t = 0; t < n_tokens; t++, out += PANEL_ROWS) {
-        float scale = ((const float *)input->data)[t];
-        UNROLL for (size_t r = 0; r < PANEL_ROWS; r += LANES) store(out + r, load(out + r) * scale);
+        float scale = ((const float *)input->data)[panel->first_token + t];
+        UNROLLED_FOR (size_t r = 0; r < PANEL_ROWS; r += LANES)
+            store(out + r, load(out + r) * scale);
     }
 }
 
-KERNEL void multiply_integers(const Matrix *matrix, size_t first, size_t n_rows, const Input *input,
+KERNEL void multiply_integers(const Matrix *matrix, const Panel *panel, const Input *input,
                               float *out, void *scratch) {
-    multiply_with(chunk_tile, matrix, first, n_rows, input, out, scratch);
+    multiply_with(chunk_tile, matrix, panel, input, out, scratch);
 }

@@ -19,28 +19,30 @@ INLINE void shaped_tile(const Tile *tile, size_t tokens, bool half) {
     const uint8_t *row = tile->b;
     for (size_t k = 0; k < tile->depth; k++, row += tile->b_stride) {
         Floats b[TILE_VECTORS];
-        UNROLL for (size_t v = 0; v < TILE_VECTORS; v++)
+        UNROLLED_FOR (size_t v = 0; v < TILE_VECTORS; v++)
             b[v] = half ? load_f16(row + v * LANES * 2) : load(row + v * LANES * 4);
         /* Few queries mean decoding, which waits for the KV cache to come from memory. */
         if (tokens == SHORT_TILE_TOKENS) prefetch(row, 4096, TILE_ROWS * (half ? 2 : 4));
-        UNROLL for (size_t t = 0; t < tokens; t++) {
+        UNROLLED_FOR (size_t t = 0; t < tokens; t++) {
             Floats a = splat(tile->a[t * tile->a_stride + k]);
-            UNROLL for (size_t v = 0; v < TILE_VECTORS; v++) sums[t][v] = fused(a, b[v], sums[t][v]);
+            UNROLLED_FOR (size_t v = 0; v < TILE_VECTORS; v++)
+                sums[t][v] = fused(a, b[v], sums[t][v]);
         }
     }
     float *out = tile->out;
     size_t stride = tile->out_stride;
     if (tile->accumulate) {
-        UNROLL for (size_t t = 0; t < tokens; t++)
-            UNROLL for (size_t v = 0; v < TILE_VECTORS; v++)
+        UNROLLED_FOR (size_t t = 0; t < tokens; t++)
+            UNROLLED_FOR (size_t v = 0; v < TILE_VECTORS; v++)
                 sums[t][v] += load(out + t * stride + v * LANES);
     }
-    UNROLL for (size_t t = 0; t < tokens; t++)
-        UNROLL for (size_t v = 0; v < TILE_VECTORS; v++) store(out + t * stride + v * LANES, sums[t][v]);
+    UNROLLED_FOR (size_t t = 0; t < tokens; t++)
+        UNROLLED_FOR (size_t v = 0; v < TILE_VECTORS; v++)
+            store(out + t * stride + v * LANES, sums[t][v]);
 }
 
 /* Computes at least min(tokens, TILE_TOKENS) rows of `out`, and perhaps junk up to TILE_TOKENS. */
-KERNEL __attribute__((noinline)) void run_tile(const Tile *tile, size_t tokens) {
+OUTLINE void run_tile(const Tile *tile, size_t tokens) {
     if (tokens > SHORT_TILE_TOKENS) {
         if (tile->half) shaped_tile(tile, TILE_TOKENS, true);
         else shaped_tile(tile, TILE_TOKENS, false);

@@ -10,17 +10,38 @@ static Model random_model(WeightType type, size_t dim, size_t hidden, size_t hea
     Layer *layers = allocate(LAYERS * sizeof(Layer));
     for (size_t i = 0; i < LAYERS; i++)
         layers[i] = (Layer){
-            random_matrix(type, q, dim, 4, 0.3f),       random_matrix(TYPE_F16, kv, dim, 4, 0.3f),
-            random_matrix(type, kv, dim, 4, 0.3f),      random_matrix(TYPE_BF16, dim, q, 4, 0.3f),
-            random_matrix(type, hidden, dim, 4, 0.3f),  random_matrix(type, hidden, dim, 4, 0.3f),
-            random_matrix(type, dim, hidden, 4, 0.3f),  random_floats(dim, 1), random_floats(dim, 1),
-            random_floats(q, 1), random_floats(kv, 1), random_floats(kv, 1),
-            random_floats(size, 1), random_floats(size, 1),
+            random_matrix(type, q, dim, 4, 0.3f),
+            random_matrix(TYPE_F16, kv, dim, 4, 0.3f),
+            random_matrix(type, kv, dim, 4, 0.3f),
+            random_matrix(TYPE_BF16, dim, q, 4, 0.3f),
+            random_matrix(type, hidden, dim, 4, 0.3f),
+            random_matrix(type, hidden, dim, 4, 0.3f),
+            random_matrix(type, dim, hidden, 4, 0.3f),
+            random_floats(dim, 1),
+            random_floats(dim, 1),
+            random_floats(q, 1),
+            random_floats(kv, 1),
+            random_floats(kv, 1),
+            random_floats(size, 1),
+            random_floats(size, 1),
         };
     Matrix embedding = random_matrix(type, VOCABULARY, dim, 4, 1);
-    return (Model){dim, hidden, LAYERS, heads, kv_heads, size, VOCABULARY, window, 1e-5f, heads % 2,
-                   random_floats(size / 2, 1), type != TYPE_F32, embedding, embedding,
-                   random_floats(dim, 1), layers};
+    return (Model){dim,
+                   hidden,
+                   LAYERS,
+                   heads,
+                   kv_heads,
+                   size,
+                   VOCABULARY,
+                   window,
+                   1e-5f,
+                   heads % 2,
+                   random_floats(size / 2, 1),
+                   type != TYPE_F32,
+                   embedding,
+                   embedding,
+                   random_floats(dim, 1),
+                   layers};
 }
 
 /* All logits, from batches of 1, 1 + growth, 1 + 2 growth... tokens after one of `first`. */
@@ -32,7 +53,8 @@ static float *run(const Model *model, size_t instruction_set, size_t threads, si
     float *logits = allocate(TOKENS * VOCABULARY * sizeof(float));
     Core *core = core_create(model, instruction_set, threads);
     CHECK(core);
-    for (size_t at = 0, count = first, round = 0; at < TOKENS; at += count, count = 1 + growth * round++) {
+    for (size_t at = 0, count = first, round = 0; at < TOKENS;
+         at += count, count = 1 + growth * round++) {
         count = min_size(count, TOKENS - at);
         Batch batch = {tokens + at, count, at, pages, count, logits + at * VOCABULARY};
         core_forward(core, &batch, 0, 1);
@@ -48,6 +70,7 @@ static void check_model(Model model) {
         DESCRIBE("%s, type %d", core_instruction_set(index), model.output.type);
         float *whole = index ? run(&model, index, 1, TOKENS, 0) : expected;
         CHECK(close_to(whole, expected, TOKENS * VOCABULARY, model.half_cache ? 1e-2f : 1e-4f));
+        CHECK(identical(run(&model, index, 3, TOKENS, 0), whole, TOKENS * VOCABULARY));
         CHECK(identical(run(&model, index, 3, 1, 2), whole, TOKENS * VOCABULARY));
         CHECK(identical(run(&model, index, 5, PAGE_POSITIONS - 9, 1), whole, TOKENS * VOCABULARY));
     }

@@ -11,23 +11,24 @@ static float *product(const Kernels *kernels, const Matrix *matrix, size_t first
     Input input = {n_tokens, matrix->columns, allocate(input_bytes(n_tokens, matrix->columns))};
     float *out = allocate(round_up(n_tokens, TOKEN_RUN) * PANEL_ROWS * sizeof(float));
     for (size_t t = 0; t < n_tokens; t++) product->prepare(&input, t, x + t * matrix->columns);
-    product->multiply(matrix, first, matrix->rows - first, &input, out,
-                      allocate(scratch_bytes(matrix->columns)));
+    Panel panel = {first, matrix->rows, 0, n_tokens, matrix->data};
+    product->multiply(matrix, &panel, &input, out, allocate(scratch_bytes(matrix->columns)));
     return out;
 }
 
 static void check_product(const Kernels *kernels, WeightType type, size_t columns, size_t group) {
     enum { TOKENS = 29, FIRST = 3 };
-    EACH(rows, 1, 17, PANEL_ROWS) {
+    EACH (rows, 1, 17, PANEL_ROWS) {
         DESCRIBE("%s, type %d, %zu x %zu, group %zu", kernels->name, type, rows, columns, group);
         Matrix matrix = random_matrix(type, FIRST + rows, columns, group, 1);
         float *x = random_floats(TOKENS * columns, 1);
         float *expected = product(plain, &matrix, FIRST, x, TOKENS);
         float *all = product(kernels, &matrix, FIRST, x, TOKENS);
-        float bound = sqrtf((float)columns) * (product_kind(&matrix) == FLOAT_PRODUCT ? 2e-6f : 3e-5f);
+        float bound =
+            sqrtf((float)columns) * (product_kind(&matrix) == FLOAT_PRODUCT ? 2e-6f : 3e-5f);
         for (size_t t = 0; t < TOKENS; t++)
             CHECK(close_to(all + t * PANEL_ROWS, expected + t * PANEL_ROWS, rows, bound));
-        EACH(few, 1, 4, 7) {
+        EACH (few, 1, 4, 7) {
             float *some = product(kernels, &matrix, FIRST, x, few);
             for (size_t t = 0; t < few; t++)
                 CHECK(identical(some + t * PANEL_ROWS, all + t * PANEL_ROWS, rows));
@@ -49,7 +50,7 @@ static void check_extreme_product(const Kernels *kernels) {
     float *x = allocate(TOKENS * COLUMNS * sizeof(float));
     for (size_t i = 0; i < COLUMNS; i++) x[i] = 1, x[COLUMNS + i] = -1;
     x[3 * COLUMNS + 5] = NAN;
-    EACH(n_tokens, 4, TOKENS) {
+    EACH (n_tokens, 4, TOKENS) {
         float *out = product(kernels, &matrix, 0, x, n_tokens);
         CHECK(close_to(out, (float[]){-128 * COLUMNS, 127 * COLUMNS}, 2, 0.01f));
         CHECK(close_to(out + PANEL_ROWS, (float[]){128 * COLUMNS, -127 * COLUMNS}, 2, 0.01f));
@@ -58,15 +59,33 @@ static void check_extreme_product(const Kernels *kernels) {
     release_all();
 }
 
+/* A massive activation that meets tiny weights must not cost the other blocks their precision. */
+static void check_massive_activation(const Kernels *kernels) {
+    enum { TOKENS = 29, COLUMNS = 256, ROWS = 5 };
+    DESCRIBE("%s, massive activation", kernels->name);
+    Matrix matrix = random_matrix(TYPE_Q8_0, ROWS, COLUMNS, 0, 1);
+    for (size_t r = 0; r < ROWS; r++)
+        put_half((uint8_t *)matrix.data + r * row_bytes(&matrix), 1e-7f);
+    float *x = random_floats(TOKENS * COLUMNS, 1);
+    for (size_t t = 0; t < TOKENS; t += 2) x[t * COLUMNS + 7] = 1e5f;
+    float *expected = product(plain, &matrix, 0, x, TOKENS);
+    float *all = product(kernels, &matrix, 0, x, TOKENS), *one = product(kernels, &matrix, 0, x, 1);
+    for (size_t t = 0; t < TOKENS; t++)
+        CHECK(close_to(all + t * PANEL_ROWS, expected + t * PANEL_ROWS, ROWS, 0.02f));
+    CHECK(identical(one, all, ROWS));
+    release_all();
+}
+
 static void check_products(const Kernels *kernels) {
-    EACH(type, TYPE_F32, TYPE_F16, TYPE_BF16)
-    EACH(columns, 1, 15, 172, FLOAT_CHUNK + 3) check_product(kernels, type, columns, 0);
-    EACH(type, TYPE_Q8_0, TYPE_Q4_0)
-    EACH(columns, 32, 96, 1120) check_product(kernels, type, columns, 0);
-    EACH(columns, 256, 768) check_product(kernels, TYPE_Q6_K, columns, 0);
-    EACH(group, 1, 4, 32, 64)
-    EACH(columns, 172, 192) check_product(kernels, TYPE_Q8_GROUPED, columns, group);
+    EACH (type, TYPE_F32, TYPE_F16, TYPE_BF16)
+        EACH (columns, 1, 15, 172, FLOAT_CHUNK + 3) check_product(kernels, type, columns, 0);
+    EACH (type, TYPE_Q8_0, TYPE_Q4_0)
+        EACH (columns, 32, 96, 1120) check_product(kernels, type, columns, 0);
+    EACH (columns, 256, 768) check_product(kernels, TYPE_Q6_K, columns, 0);
+    EACH (group, 1, 4, 32, 64)
+        EACH (columns, 172, 192) check_product(kernels, TYPE_Q8_GROUPED, columns, group);
     check_extreme_product(kernels);
+    check_massive_activation(kernels);
 }
 
 static uint8_t *random_cache(size_t count, bool half) {
@@ -143,10 +162,10 @@ int main(void) {
     const Kernels *kernels;
     for (size_t index = 0; (kernels = find_kernels(index)); index++) {
         check_products(kernels);
-        EACH(size, 2, 64, 80)
-        EACH(half, false, true)
-        EACH(n_queries, 1, 4, 9, QUERY_ROWS) check_attend(kernels, size, half, n_queries);
-        EACH(count, 1, 3, 16, 17, 31, 333) check_elementwise(kernels, count);
+        EACH (size, 2, 64, 80)
+            EACH (half, false, true)
+                EACH (n_queries, 1, 4, 9, QUERY_ROWS) check_attend(kernels, size, half, n_queries);
+        EACH (count, 1, 3, 16, 17, 31, 333) check_elementwise(kernels, count);
         puts(kernels->name);
     }
 }

@@ -6,18 +6,18 @@
 #include "kernels.h"
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
-#define EACH(name, ...)                                                                  \
-    for (size_t name##s[] = {__VA_ARGS__}, name##_i = 0, name;                           \
+#define EACH(name, ...)                                                                            \
+    for (size_t name##s[] = {__VA_ARGS__}, name##_i = 0, name;                                     \
          name##_i < COUNT(name##s) && (name = name##s[name##_i], true); name##_i++)
 
 static char context[200];
 #define DESCRIBE(...) snprintf(context, sizeof context, __VA_ARGS__)
-#define CHECK(condition)                                                                 \
-    do {                                                                                 \
-        if (!(condition)) {                                                              \
-            fprintf(stderr, "%s:%d: %s: %s\n", __FILE__, __LINE__, context, #condition); \
-            exit(1);                                                                     \
-        }                                                                                \
+#define CHECK(condition)                                                                           \
+    do {                                                                                           \
+        if (!(condition)) {                                                                        \
+            fprintf(stderr, "%s:%d: %s: %s\n", __FILE__, __LINE__, context, #condition);           \
+            exit(1);                                                                               \
+        }                                                                                          \
     } while (0)
 
 static void *allocations[4096];
