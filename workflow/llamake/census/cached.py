@@ -1,9 +1,10 @@
 """The census through the store: a key for each trace, and one for the files made of them all."""
 
 import json
-import sys
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from llamake.census.entry import Entry, Subject
 from llamake.census.isolation import JobFailed, run_isolated
@@ -20,17 +21,25 @@ TOOLS = ("torch", "transformers")
 
 
 def take_census(
-    store: stores.Store, subjects: list[Subject], untraced: dict[str, str], workers: int
-) -> tuple[stores.Entry, dict[str, stores.Entry]]:
-    """The census's files, and each trace by label. `untraced` holds the failures known already."""
+    store: stores.Store,
+    subjects: list[Subject],
+    untraced: dict[str, str],
+    workers: int,
+    on_trace: Callable[[Subject, Recipe, stores.Entry], None] = lambda *_: None,
+) -> stores.Entry:
+    """The census's files. `untraced` holds the reasons for the failures that are known already."""
 
     def attempt(subject: Subject) -> stores.Entry | str:
+        def build(out: stores.Staging) -> None:
+            out.output("trace.json").write_text(json.dumps(run_isolated(_trace, subject.entry)))
+
+        recipe = _trace_recipe(subject.entry)
         try:
-            trace = _obtain_trace(store, subject.entry)
+            # On CUDA, the kernel that attention picks depends on the card.
+            trace = store.obtain(recipe, build, shared=subject.entry.device == "cpu")
         except JobFailed as error:
             return str(error)
-        if trace.origin == "built":
-            print(f"Traced {subject.label} in {trace.record.info['seconds']} s", file=sys.stderr)
+        on_trace(subject, recipe, trace)
         return trace
 
     with ThreadPoolExecutor(workers) as pool:
@@ -38,29 +47,21 @@ def take_census(
     untraced = untraced | {each.name: reason for each, reason in results if isinstance(reason, str)}
     traced = [(each, trace) for each, trace in results if not isinstance(trace, str)]
     if not traced:
-        reasons = "".join(f"\n  {name}: {reason}" for name, reason in untraced.items())
-        raise LlamakeError(f"The census traced no model. Check `ops` in the config.{reasons}")
-    return _obtain_files(store, traced, untraced), {each.label: trace for each, trace in traced}
+        first_names = {reason: name for name, reason in reversed(untraced.items())}
+        reasons = "".join(f"\n  {name}: {reason}" for reason, name in first_names.items())
+        raise LlamakeError(f"No model could be traced. Check `ops` in the config.{reasons}")
+    return _obtain_files(store, traced, untraced)
 
 
-def own_code_digests(folder: Path) -> dict[str, str]:
-    """transformers imports a model's files from the top of its folder only."""
-    return {file.name: hash_file(file) for file in sorted(folder.glob("*.py"))}
-
-
-def _obtain_trace(store: stores.Store, entry: Entry) -> stores.Entry:
-    _require_transformers()
-    recipe = Recipe(
+def _trace_recipe(entry: Entry) -> Recipe:
+    # transformers imports a model's own files from the top of its folder only.
+    own_code = entry.code.glob("*.py") if entry.code else ()
+    return Recipe(
         "trace",
         code_digests("llamake.census.trace"),
-        own_code_digests(entry.code) if entry.code else {},
+        {file.name: hash_file(file) for file in own_code if file.is_file()},
         {"config": entry.config, "generation": entry.generation, "device": entry.device},
         tool_versions(*TOOLS),
-    )
-    # On CUDA, the kernel that attention picks depends on the card.
-    shared = entry.device == "cpu"
-    return store.obtain(
-        recipe, lambda out: run_isolated(_trace, entry, out.output("trace.json")), shared=shared
     )
 
 
@@ -81,14 +82,12 @@ def _obtain_files(
     context = {"device": traced[0][0].entry.device, "tools": tools, "untraced": untraced}
 
     def build(out: stores.Staging) -> None:
-        decomposed = out.folder / "decomposed.json"
-        run_isolated(_decompose, list(dict.fromkeys(paths.values())), decomposed)
+        decomposed = run_isolated(_decompose, list(dict.fromkeys(paths.values())))
         traces = {label: read_json(path) for label, path in paths.items()}
-        census = context | summarize(about, traces, read_json(decomposed))
+        census = context | summarize(about, traces, decomposed)
         out.output("operators.txt").write_text("".join(f"{name}\n" for name in census["operators"]))
         out.output("operators.json").write_text(json.dumps(census) + "\n")
         out.output("operators.html").write_text(render_page(census), "utf-8")
-        out.info |= {"operators": len(census["operators"]), "untraced": untraced}
 
     code = code_digests(__name__) | {TEMPLATE_FILE.name: hash_file(TEMPLATE_FILE)}
     inputs = {label: path.name for label, path in paths.items()}
@@ -96,19 +95,14 @@ def _obtain_files(
     return store.obtain(Recipe("census", code, inputs, parameters, tools), build)
 
 
-def _require_transformers() -> None:
-    if tool_versions("transformers")["transformers"] == "absent":
-        raise LlamakeError("The census needs transformers: pip install 'llamake[ops]'.")
-
-
 # These two run in the fork server's children. This process never imports PyTorch.
-def _trace(entry: Entry, out: Path) -> None:
-    from llamake.census.worker import write_trace
+def _trace(entry: Entry) -> Any:
+    from llamake.census.worker import trace_quietly
 
-    write_trace(entry, out)
+    return trace_quietly(entry)
 
 
-def _decompose(traces: list[Path], out: Path) -> None:
-    from llamake.census.worker import write_decompositions
+def _decompose(traces: list[Path]) -> Any:
+    from llamake.census.worker import decompose_quietly
 
-    write_decompositions(traces, out)
+    return decompose_quietly(traces)

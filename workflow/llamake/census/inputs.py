@@ -64,7 +64,9 @@ def _assign(tensor: torch.Tensor, values: torch.Tensor) -> None:
 
 
 def _below(index: torch.Tensor, limit: int) -> None:
-    _assign(index, torch.randint(0, max(limit, 1), index.shape))
+    values = torch.randint(0, max(limit, 1), index.shape)
+    values.view(-1)[:1] = limit - 1  # where a kernel with too short an index type goes wrong
+    _assign(index, values)
 
 
 def _distinct_below(index: torch.Tensor, limit: int, axis: int) -> None:

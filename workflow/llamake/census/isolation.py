@@ -1,5 +1,6 @@
 """Runs a job in a process of its own, so that its crash, hang or patch touches no other job."""
 
+import json
 import multiprocessing
 import signal
 from collections.abc import Callable
@@ -16,27 +17,40 @@ class JobFailed(LlamakeError):
     pass
 
 
-def run_isolated(job: Callable[..., None], *arguments: Any) -> None:
+def run_isolated(job: Callable[[Any], Any], argument: Any) -> Any:
+    """What the job returns, which must be JSON. It writes no file, so may outlive a kill."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["llamake.census.worker"])
     receiver, sender = context.Pipe(duplex=False)
-    process = context.Process(target=_report_failure, args=(sender, job, arguments), daemon=True)
-    with receiver, sender:
+    process = context.Process(target=_answer, args=(sender, job, argument), daemon=True)
+    with sender:
         process.start()
-        process.join(TIME_LIMIT_SECONDS)
-        if process.exitcode is None:
-            process.kill()
-            raise JobFailed(f"it did not finish in {TIME_LIMIT_SECONDS} s")
-        if receiver.poll():
-            raise JobFailed(receiver.recv_bytes().decode())
-    if process.exitcode < 0:
-        raise JobFailed(f"its process was killed by {signal.Signals(-process.exitcode).name}")
-    if process.exitcode:
-        raise JobFailed(f"its process exited with status {process.exitcode}")
-
-
-def _report_failure(sender: Connection, job: Callable[..., None], arguments: Any) -> None:
     try:
-        job(*arguments)
+        if not receiver.poll(TIME_LIMIT_SECONDS):
+            raise JobFailed(f"it did not finish in {TIME_LIMIT_SECONDS} s")
+        answer = json.loads(receiver.recv_bytes())
+    except EOFError:
+        process.join()
+        raise JobFailed(f"its process {_ending(process.exitcode or 0)}") from None
+    finally:
+        receiver.close()
+        process.kill()
+        process.join()
+    if "failure" in answer:
+        raise JobFailed(answer["failure"])
+    return answer["result"]
+
+
+def _ending(status: int) -> str:
+    if status < 0:
+        return f"was killed by {signal.Signals(-status).name}"
+    return f"exited with status {status}"
+
+
+def _answer(sender: Connection, job: Callable[[Any], Any], argument: Any) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # no traceback on Ctrl-C
+    try:
+        answer = {"result": job(argument)}
     except (Exception, SystemExit) as error:
-        sender.send_bytes(explain(error).encode(errors="replace"))
+        answer = {"failure": explain(error)}
+    sender.send_bytes(json.dumps(answer).encode())

@@ -21,11 +21,11 @@ def load_config(entry: Entry) -> Config:
     model_type = str(entry.config.get("model_type"))
     if entry.code:
         own = transformers.AutoConfig.from_pretrained(entry.code, trust_remote_code=True)
-        config = type(own).from_dict(dict(entry.config))
+        config = type(own).from_dict(_plain(entry.config))
         config.name_or_path = str(entry.code)
         return config
     if model_type in transformers.CONFIG_MAPPING:
-        config = transformers.CONFIG_MAPPING[model_type].from_dict(dict(entry.config))
+        config = transformers.CONFIG_MAPPING[model_type].from_dict(_plain(entry.config))
         return config if config.is_encoder_decoder else config.get_text_config()
     remedy = (
         "it brings its own code, which runs only with `trust_remote_code: true` in its entry"
@@ -33,6 +33,15 @@ def load_config(entry: Entry) -> Config:
         else "check `model_type`, upgrade transformers or name a stand-in"
     )
     raise LlamakeError(f"transformers has no model type {model_type!r}: {remedy}")
+
+
+def _plain(config: dict[str, Any]) -> dict[str, Any]:
+    """Without private keys and implementations, by which a config can name a kernel to download."""
+    return {
+        key: _plain(value) if isinstance(value, dict) else value
+        for key, value in config.items()
+        if not key.startswith("_") and not key.endswith("_implementation")
+    }
 
 
 def changed(config: Config, changes: dict[str, Any]) -> Config:

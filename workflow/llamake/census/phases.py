@@ -42,19 +42,19 @@ def run_decode(model: Model, length: int) -> Recordings:
     prompt, step = _inputs(model, 1, length - 1), _inputs(model, 1, length)
     token = step["input_ids"][:, -1:].clone()
     model.eval()
-    with torch.no_grad():
-        if model.config.is_encoder_decoder:
-            first = model(**prompt, decoder_input_ids=prompt["input_ids"], use_cache=True)
-            encoded = (first.encoder_last_hidden_state,)
-            step = {"encoder_outputs": encoded, "decoder_input_ids": token}
-        else:
-            first = model(**prompt, use_cache=True)
-            step["input_ids"] = token
-        caches = {name: first[name] for name in CACHE_KEYWORDS if name in first}
-        if not caches:
-            raise LlamakeError("the model returns no cache")
-        with recorder:
-            model(**step, **caches, use_cache=True)
+    if model.config.is_encoder_decoder:
+        prompt["decoder_input_ids"] = prompt["input_ids"]
+    with torch.no_grad(), Recorder():  # not kept, but it makes fake tensors act like real ones
+        first = model(**prompt, use_cache=True)
+    keyword = next((name for name in CACHE_KEYWORDS if name in first), None)
+    if keyword is None:
+        raise LlamakeError("the model returns no cache")
+    if model.config.is_encoder_decoder:
+        step = {"encoder_outputs": (first.encoder_last_hidden_state,), "decoder_input_ids": token}
+    else:
+        step["input_ids"] = token
+    with torch.no_grad(), recorder:
+        model(**step, **{keyword: first[keyword]}, use_cache=True)
     return {"decode": recorder}
 
 

@@ -41,7 +41,7 @@ class Recorder(TorchDispatchMode):
             raise DataDependentOutputException(func)
         # Encoded first, since an operator such as unsqueeze_ changes its argument's shape.
         encoded = {name: encode(value) for name, value in arguments.items()}
-        result = func(*args, **kwargs)
+        result = _call_as_real(func, args, kwargs)
         outputs = encode(result if isinstance(result, list | tuple) else [result])
         outputs = [output for output in outputs if isinstance(output, dict) and "shape" in output]
         call = {"operator": str(func), "arguments": encoded, "outputs": outputs}
@@ -51,6 +51,26 @@ class Recorder(TorchDispatchMode):
 
     def calls(self) -> list[dict[str, Any]]:
         return [json.loads(call) | {"count": count} for call, count in self._counts.items()]
+
+
+def _call_as_real(func: OpOverload, args: tuple[Any, ...], kwargs: Arguments) -> Any:
+    """Calls the operator, mending the two places where fake tensors differ from real ones."""
+    is_fake = bool(args) and isinstance(args[0], FakeTensor)
+    if is_fake and str(func) == "aten.view.default":
+        return _with_real_strides(func(*args, **kwargs), args[0])
+    if is_fake and str(func) == "aten._grouped_mm.default":  # whose fake takes only bfloat16
+        return func(args[0].bfloat16(), args[1].bfloat16(), *args[2:], **kwargs).to(args[0].dtype)
+    return func(*args, **kwargs)
+
+
+def _with_real_strides(view: torch.Tensor, base: torch.Tensor) -> torch.Tensor:
+    """A fake view gives axes of size 1 other strides, by which matmul picks other operators."""
+    if 1 not in view.shape:
+        return view
+    strides = (
+        torch.empty_strided(base.shape, base.stride(), device="meta").view(view.shape).stride()
+    )
+    return view if view.stride() == strides else view.as_strided(view.shape, strides)
 
 
 def _writes_fake_into_real(args: tuple[Any, ...]) -> bool:

@@ -57,9 +57,10 @@ def _narrow_heads(config: Config) -> dict[str, int]:
     kv_heads = (kv_fields and getattr(config, kv_fields[0])) or heads
     few_kv_heads = min(kv_heads, 2)
     few_heads = few_kv_heads * min(heads // kv_heads, 2)
+    head_size = getattr(config, "head_dim", None) or config.hidden_size // heads
     return dict.fromkeys(kv_fields, few_kv_heads) | {
         "num_attention_heads": few_heads,
-        "hidden_size": config.hidden_size // heads * few_heads,
+        "hidden_size": head_size * few_heads,
     }
 
 

@@ -10,7 +10,7 @@ from llamake.sources import hub
 def download_chosen(
     repo: str, revision: str | None, choose: Callable[[Collection[str]], list[str]]
 ) -> Path:
-    """The snapshot's folder, holding the files that `choose` picks from the repository's listing."""
+    """The snapshot's folder, holding the files that `choose` picks from the listing."""
     try:
         commit, names = hub.list_files(repo, revision)
     except HubUnreachable:
