@@ -7,39 +7,42 @@ from typing import NamedTuple
 
 from llamake.doctor.codes import CODES, CUDA, NOT_SUPPORTED, NULL_CONTEXT, USE_THE_CPU, look_up
 
-MAX_LINE = 2000
-MENTIONS = {
-    "CANN": re.compile(r"CANN|[Aa]scend|\bacl[a-zA-Z]|ACL_|NPU|\bE[A-Z]\d{4}\b|runtime result"),
-    "CUDA": re.compile(r"(?i:cuda)|\bcu[A-Z]"),
-}
+QUOTED_LETTERS = 150  # on each side of the error
+MENTIONS_CANN = re.compile(r"CANN|[Aa]scend|\bacl[a-zA-Z]|ACL_|NPU|\bE[A-Z]\d{4}\b|runtime result")
+MENTIONS_CUDA = re.compile(r"(?i:cuda)|\bcu[A-Z]")
 # A number counts only after a word that announces a code: process ids have six digits too.
-_ANNOUNCED = r"(?:result|code|ret|error|failed|returned|status)(?:\s+(?:is|with))?[\s:=\[(]{1,6}"
-NUMBERS = {
-    "CANN": re.compile(_ANNOUNCED + r"([1-5]\d{5})\b(?!\.\d)", re.IGNORECASE),
-    "CUDA": re.compile(_ANNOUNCED + r"([1-9]\d{0,2})(?=[,:;)\]]|\.?\s*$| \(| at )", re.IGNORECASE),
-}
+ANNOUNCED = r"(?i:result|code|ret|error|failed|returned|status)(?: is| with)?[\s:=\[(]{1,12}"
+CANN_NUMBER = re.compile(ANNOUNCED + r"([1-5]\d{5})\b(?!\.\d)")
+CUDA_NUMBER = re.compile(r"(?:\bcu[A-Za-z_2]{1,40}|CUDA) " + ANNOUNCED + r"([1-9]\d{0,2})\b")
+CUDA_WORDING = re.compile("|".join(re.escape(code.phrase) for code in CUDA.values()))
+CUDA_OTHER_ERROR = re.compile(rf"CUDA error: (?=[a-z])(?![^\n]{{0,60}}(?:{CUDA_WORDING.pattern}))")
+CODE_NAME = re.compile("|".join(c.name + r"\b" for codes in CODES.values() for c in codes.values()))
+# CANN says this of any call made without a device, and so of the one that fetches an error's text.
 NULL_CONTEXT_WORDS = re.compile(r"context\s+pointer\s+null|ctx is NULL")
-ASKING_FOR_TEXT = re.compile(r"GetDevMsg|GetDevErrMsg|GetRecentErrMsg")
 GRANULARITY = re.compile(r"Allocation\s*Granularity")
 GRANULARITY_ADVICE = (
     "aclrtMemGetAllocationGranularity is not available where an Ascend 310B is the host itself, as "
     "on the Orange Pi AI Pro, and not a PCIe card. llama.cpp has done without that call since "
     f"April 2025, but it does not support the 310B. {USE_THE_CPU}"
 )
+SIDE_EFFECTS = {
+    "CANN": "The null context (EE1001) is a side effect, not the cause: the program asked for the "
+    "error's text, which needs a context, before it had set a device.",
+    "CUDA": "The invalid context is a side effect, not the cause: the failed call left none.",
+}
 
 
 class Sighting(NamedTuple):
+    position: int
     runtime: str
-    code: int
-    line_number: int
-    line: str
+    code: int  # 0 for an error in words that we do not know
 
 
 @dataclass
 class Explanation:
-    known: bool
-    cause: str
-    remedy: str
+    known: bool = False
+    cause: str = "llamake does not know this log: it recognises no CANN or CUDA cause in it."
+    remedy: str = "Pass the whole log, or run `llamake doctor` on the machine that wrote it."
     runtime: str | None = None
     code: int | None = None
     code_name: str | None = None
@@ -50,65 +53,40 @@ class Explanation:
 
 def explain_log(log: str) -> Explanation:
     """The first error is the cause, except for a null context, which follows from other errors."""
-    sightings = list(_sightings(log))
+    sightings = sorted(_sightings(log))
     nulls = [each for each in sightings if each.code == NULL_CONTEXT[each.runtime]]
     others = [each for each in sightings if each.code != NULL_CONTEXT[each.runtime]]
-    real_nulls = [each for each in nulls if not ASKING_FOR_TEXT.search(each.line)]
-    if not (causes := others or real_nulls):
-        return _unknown(hidden=bool(nulls))
-    runtime, number, line_number, line = causes[0]
-    code = look_up(runtime, number)
-    granularity = number == NOT_SUPPORTED["CANN"] and GRANULARITY.search(log)
-    return Explanation(
-        known=number in CODES[runtime],
-        cause=f"{runtime} error {number} ({code.name}): {code.meaning}.",
-        remedy=GRANULARITY_ADVICE if granularity else code.remedy,
-        runtime=runtime,
-        code=number,
-        code_name=code.name,
-        line_number=line_number,
-        line=line,
-        side_effect=_side_effect(runtime) if others and nulls else None,
-    )
+    null_in_words = bool(NULL_CONTEXT_WORDS.search(log))
+    if not sightings:
+        return Explanation(side_effect=SIDE_EFFECTS["CANN"] if null_in_words else None)
+    position, runtime, number = (others or nulls)[0]
+    found = Explanation(runtime=runtime, line=_line_at(log, position))
+    found.line_number = 1 + log.count("\n", 0, position)
+    if others and (nulls or null_in_words):
+        found.side_effect = SIDE_EFFECTS[runtime]
+    if number:
+        code = look_up(runtime, number)
+        found.known, found.code, found.code_name = number in CODES[runtime], number, code.name
+        found.cause = f"{runtime} error {number} ({code.name}): {code.meaning}."
+        is_granularity = number == NOT_SUPPORTED["CANN"] and GRANULARITY.search(log)
+        found.remedy = GRANULARITY_ADVICE if is_granularity else code.remedy
+    return found
 
 
 def _sightings(log: str) -> Iterator[Sighting]:
-    is_cann = bool(MENTIONS["CANN"].search(log))
-    for line_number, whole in enumerate(log.splitlines(), 1):
-        line = whole[:MAX_LINE].strip()
-        if is_cann:
-            yield from (Sighting("CANN", code, line_number, line) for code in _cann_codes(line))
+    named = {code.name: (runtime, n) for runtime in CODES for n, code in CODES[runtime].items()}
+    worded = {code.phrase: number for number, code in CUDA.items()}
+    yield from (Sighting(match.start(), *named[match[0]]) for match in CODE_NAME.finditer(log))
+    if MENTIONS_CANN.search(log):
+        yield from (Sighting(m.start(1), "CANN", int(m[1])) for m in CANN_NUMBER.finditer(log))
+    yield from (Sighting(m.start(1), "CUDA", int(m[1])) for m in CUDA_NUMBER.finditer(log))
+    yield from (Sighting(match.start(), "CUDA", 0) for match in CUDA_OTHER_ERROR.finditer(log))
+    for match in CUDA_WORDING.finditer(log):
         # CUDA's wording is everyday English, so it counts only on a line that names CUDA.
-        if MENTIONS["CUDA"].search(line):
-            yield from (Sighting("CUDA", code, line_number, line) for code in _cuda_codes(line))
+        if MENTIONS_CUDA.search(_line_at(log, match.start())):
+            yield Sighting(match.start(), "CUDA", worded[match[0]])
 
 
-def _named_codes(runtime: str, line: str) -> list[int]:
-    words = set(re.findall(r"\w+", line))
-    return [number for number, code in CODES[runtime].items() if code.name in words]
-
-
-def _cann_codes(line: str) -> list[int]:
-    nulls = [NULL_CONTEXT["CANN"]] if NULL_CONTEXT_WORDS.search(line) else []
-    return [*map(int, NUMBERS["CANN"].findall(line)), *_named_codes("CANN", line), *nulls]
-
-
-def _cuda_codes(line: str) -> list[int]:
-    worded = [number for number, code in CUDA.items() if code.phrase in line]
-    return _named_codes("CUDA", line) or worded or [*map(int, NUMBERS["CUDA"].findall(line))]
-
-
-def _side_effect(runtime: str) -> str:
-    why = (
-        "the program asked for the error's text, which needs a context, before it had set a device"
-        if runtime == "CANN"
-        else "the failed call left the thread without one"
-    )
-    return f"The null context is a side effect, not the cause: {why}."
-
-
-def _unknown(hidden: bool) -> Explanation:
-    cause = "llamake does not know this log: it holds no CANN or CUDA error that it recognises."
-    side_effect = _side_effect("CANN") if hidden else None
-    remedy = "Pass the whole log, from its first error on, or run `llamake doctor` on that machine."
-    return Explanation(known=False, cause=cause, remedy=remedy, side_effect=side_effect)
+def _line_at(log: str, position: int) -> str:
+    before = log[max(0, position - QUOTED_LETTERS) : position].rpartition("\n")[2]
+    return (before + log[position : position + QUOTED_LETTERS].partition("\n")[0]).strip()
