@@ -7,8 +7,6 @@ project = Project(workflow)
 
 # A variant whose paths are Snakemake patterns.
 ANY = Variant("{model}", "{variant}", [])
-LOGS = "logs/{model}/{variant}"
-JOB = project.job_command
 ENVIRONMENT = f"{workflow.basedir}/envs/llamake.yaml"
 
 
@@ -16,6 +14,15 @@ wildcard_constraints:
     model=any_of(variant.model for variant in project.variants),
     variant=any_of(project.variant_names),
     export=any_of(EXPORTS),
+
+
+def job(name, *arguments, request="{input.request:q}"):
+    return " ".join([project.job_command, name, "{threads} {log:q}", request, *arguments])
+
+
+def project_job(name, *arguments):
+    """A job that belongs to no one variant."""
+    return job(name, *arguments, request="''")
 
 
 def artifacts(wildcards):

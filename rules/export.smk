@@ -6,14 +6,14 @@ rule export_weights:
     output:
         ANY.receipt("export-{export}"),
     log:
-        LOGS + "/export-{export}.log",
+        "logs/{model}/{variant}/export-{export}.log",
     conda:
         ENVIRONMENT
     threads: project.need("export", "threads")
     resources:
         **project.resources("export"),
     shell:
-        "{JOB} export {threads} {log:q} {input.request:q} {wildcards.export}"
+        job("export", "{wildcards.export}")
 
 
 rule build_tokenizer:
@@ -24,11 +24,11 @@ rule build_tokenizer:
     output:
         ANY.receipt("tokenizer"),
     log:
-        LOGS + "/tokenizer.log",
+        "logs/{model}/{variant}/tokenizer.log",
     conda:
         ENVIRONMENT
     threads: project.need("tokenizer", "threads")
     resources:
         **project.resources("tokenizer"),
     shell:
-        "{JOB} tokenizer {threads} {log:q} {input.request:q}"
+        job("tokenizer")

@@ -5,7 +5,7 @@ rule fetch_source:
     output:
         ANY.source_file,
     log:
-        LOGS + "/fetch.log",
+        "logs/{model}/{variant}/fetch.log",
     priority: 3
     localrule: True
     conda:
@@ -14,7 +14,7 @@ rule fetch_source:
     resources:
         mem_mb=700,
     shell:
-        "{JOB} fetch {threads} {log:q} {input.request:q}"
+        job("fetch")
 
 
 rule verify_checklist:
@@ -25,7 +25,7 @@ rule verify_checklist:
     output:
         ANY.receipt("checklist"),
     log:
-        LOGS + "/checklist.log",
+        "logs/{model}/{variant}/checklist.log",
     priority: 1
     conda:
         ENVIRONMENT
@@ -33,4 +33,4 @@ rule verify_checklist:
     resources:
         **project.resources("checklist"),
     shell:
-        "{JOB} checklist {threads} {log:q} {input.request:q}"
+        job("checklist")

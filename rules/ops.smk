@@ -30,4 +30,4 @@ rule census:
     resources:
         mem_mb=1000,
     shell:
-        JOB + " census {threads} {log:q}"
+        project_job("census")

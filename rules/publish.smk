@@ -9,7 +9,7 @@ rule publish_weights:
         ANY.weight_file("{export}"),
         ANY.smoke_file("{export}"),
     log:
-        LOGS + "/publish-{export}.log",
+        "logs/{model}/{variant}/publish-{export}.log",
     localrule: True
     conda:
         ENVIRONMENT
@@ -17,7 +17,7 @@ rule publish_weights:
     resources:
         mem_mb=100,
     shell:
-        "{JOB} publish {threads} {log:q} {input.request:q} {wildcards.export}"
+        job("publish", "{wildcards.export}")
 
 
 rule publish_tokenizer:
@@ -29,7 +29,7 @@ rule publish_tokenizer:
     output:
         ANY.results / "tokenizer.gguf",
     log:
-        LOGS + "/publish-tokenizer.log",
+        "logs/{model}/{variant}/publish-tokenizer.log",
     localrule: True
     conda:
         ENVIRONMENT
@@ -37,7 +37,7 @@ rule publish_tokenizer:
     resources:
         mem_mb=100,
     shell:
-        "{JOB} publish_tokenizer {threads} {log:q} {input.request:q}"
+        job("publish_tokenizer")
 
 
 rule publish_tokenizer_bin:
@@ -48,7 +48,7 @@ rule publish_tokenizer_bin:
     output:
         ANY.results / "tokenizer.bin",
     log:
-        LOGS + "/publish-tokenizer-bin.log",
+        "logs/{model}/{variant}/publish-tokenizer-bin.log",
     localrule: True
     conda:
         ENVIRONMENT
@@ -56,7 +56,7 @@ rule publish_tokenizer_bin:
     resources:
         mem_mb=100,
     shell:
-        "{JOB} publish_tokenizer_bin {threads} {log:q} {input.request:q}"
+        job("publish_tokenizer_bin")
 
 
 rule write_manifest:
@@ -73,7 +73,7 @@ rule write_manifest:
             labels={"model": "{model}", "variant": "{variant}"},
         ),
     log:
-        LOGS + "/manifest.log",
+        "logs/{model}/{variant}/manifest.log",
     localrule: True
     conda:
         ENVIRONMENT
@@ -81,4 +81,4 @@ rule write_manifest:
     resources:
         mem_mb=100,
     shell:
-        "{JOB} manifest {threads} {log:q} {input.request:q}"
+        job("manifest")

@@ -6,7 +6,7 @@ rule copy_to_dist:
     output:
         ANY.dist / "SHA256SUMS",
     log:
-        LOGS + "/dist.log",
+        "logs/{model}/{variant}/dist.log",
     localrule: True
     conda:
         ENVIRONMENT
@@ -14,7 +14,7 @@ rule copy_to_dist:
     resources:
         mem_mb=100,
     shell:
-        "{JOB} dist {threads} {log:q} {input.request:q}"
+        job("dist")
 
 
 rule push_to_remote:
@@ -33,4 +33,4 @@ rule push_to_remote:
     resources:
         mem_mb=500,
     shell:
-        "{JOB} push {threads} {log:q} '' {wildcards.target:q}"
+        project_job("push", "{wildcards.target:q}")

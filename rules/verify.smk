@@ -12,7 +12,7 @@ rule compile_core:
     resources:
         mem_mb=500,
     shell:
-        "{JOB} core {threads} {log:q}"
+        project_job("core")
 
 
 rule compute_reference:
@@ -23,7 +23,7 @@ rule compute_reference:
     output:
         ANY.receipt("reference"),
     log:
-        LOGS + "/reference.log",
+        "logs/{model}/{variant}/reference.log",
     priority: 2
     conda:
         ENVIRONMENT
@@ -31,7 +31,7 @@ rule compute_reference:
     resources:
         **project.resources("reference"),
     shell:
-        "{JOB} reference {threads} {log:q} {input.request:q}"
+        job("reference")
 
 
 rule smoke_test:
@@ -44,11 +44,11 @@ rule smoke_test:
     output:
         ANY.receipt("smoke-{export}"),
     log:
-        LOGS + "/smoke-{export}.log",
+        "logs/{model}/{variant}/smoke-{export}.log",
     conda:
         ENVIRONMENT
     threads: project.need("smoke", "threads")
     resources:
         **project.resources("smoke"),
     shell:
-        "{JOB} smoke {threads} {log:q} {input.request:q} {wildcards.export}"
+        job("smoke", "{wildcards.export}")

@@ -23,7 +23,7 @@ SIZE_UNITS = {"": 1, "b": 1} | {
 AGE_UNITS = {"s": 1, "min": 60, "h": 3600, "d": 86400, "": 86400, "w": 7 * 86400}
 
 
-class Quantity(click.ParamType):
+class Quantity(click.ParamType):  # type: ignore[type-arg]  # generic only in newer clicks
     def __init__(self, name: str, units: Mapping[str, int], examples: str) -> None:
         self.name, self.units, self.examples = name, units, examples
 

@@ -88,7 +88,7 @@ def _explain(error: "ValidationError") -> str:
     match error.validator:
         case "additionalProperties":
             known = list(schema["properties"])
-            unknown = next(key for key in error.instance if key not in known)  # type: ignore[attr-defined]
+            unknown = next(key for key in error.instance if key not in known)
             return f"unknown key {unknown!r:.60}. {_suggest(unknown, known)}"
         case "enum":
             choices = list(map(str, rule))

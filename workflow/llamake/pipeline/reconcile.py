@@ -61,7 +61,7 @@ def _request(variant: Variant, store: Store) -> dict[str, Any]:
 
 def _published_objects(variant: Variant, store: Store) -> dict[Path, Path]:
     """The intact object that each result should link to. Looking them up also marks them used."""
-    objects = {}
+    objects: dict[Path, Path] = {}
     steps: dict[str, Path | None] = {"tokenizer": None}
     for export in variant.exports:
         steps[f"export {export}"] = variant.weight_file(export)

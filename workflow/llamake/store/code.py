@@ -23,10 +23,15 @@ def _module_file(module: str) -> Path | None:
     return next((f for f in (stem.with_suffix(".py"), stem / "__init__.py") if f.is_file()), None)
 
 
+@cache
+def _is_package(module: str) -> bool:
+    return PACKAGE_DIR.joinpath(*module.split(".")[1:]).is_dir()
+
+
 def _imported_names(source: str) -> Iterator[str]:
     for package, names, module in IMPORT.findall(source):
         yield package or module
-        if package.count(".") < 2:  # only a package has submodules
+        if package and _is_package(package):
             yield from (f"{package}.{name}" for name in re.findall(r"\w+", names))
 
 

@@ -89,7 +89,7 @@ def _digests(record: Record) -> set[str]:
 def collect(
     folder: StoreFolder, max_size: int | None, max_age: float | None, dry_run: bool
 ) -> Collected:
-    """Drop entries unused for `max_age` seconds, then the least recently used down to `max_size`."""
+    """Drop what is unused for `max_age` seconds, and the least recently used to `max_size`."""
     # Look-ups and commits wait meanwhile, so no entry can come into use unseen.
     with locked(folder.sweep_lock):
         freed = _abandoned_work(folder, dry_run)

@@ -30,7 +30,10 @@ class RemoteFault(Exception):
 
 def redact(url: str) -> str:
     """The URL without its user, password and query."""
-    return re.split("[?#]", re.sub("://.*@", "://", url))[0]
+    address, *query = re.split("[?#]", url, maxsplit=1)
+    if "@" in "".join(query):  # the ? may be part of a password
+        return re.sub("://.*", "://...", address)
+    return re.sub("://.*@", "://", address)
 
 
 def _within(seconds: float, call: Callable[..., T], *arguments: object) -> T:

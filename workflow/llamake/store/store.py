@@ -134,7 +134,7 @@ class Store:
         if not self.remote or not (record := self.remote.read_record(key)):
             return None
         with self._staging(key) as staging:
-            files = {}
+            files: dict[str, Path] = {}
             for name, blob in record.outputs.items():
                 files[name] = staging.folder / str(len(files))
                 if not self.remote.download(blob, files[name], self.writable):

@@ -55,20 +55,20 @@ def _from_hub(job: Job, repo: str) -> tuple[str, dict[str, str]]:
 
     def download() -> Path:
         from llamake.pipeline.space import require_room_for_download
-        from llamake.sources import hub
+        from llamake.sources import hub, hub_cache
 
         wanted = hub.download_settings(repo, commit, hub.list_files(repo, commit)[1])
-        require_room_for_download(job, hub.snapshot_folder(repo, commit), wanted)
+        require_room_for_download(job, hub_cache.snapshot_folder(repo, commit), wanted)
         return hub.download_files(repo, commit, wanted)
 
     try:
         return commit, _cached_digests(job, {"hub": repo, "commit": commit}, download)
     except HubUnreachable:
-        from llamake.sources import hub
+        from llamake.sources import hub, hub_cache
 
         # Files that happen to be here may not be all, so they are not recorded as the commit's.
         hub.list_downloaded_files(repo, commit)
-        return commit, _digests(job, checkpoint_files(hub.snapshot_folder(repo, commit)))
+        return commit, _digests(job, checkpoint_files(hub_cache.snapshot_folder(repo, commit)))
 
 
 def _from_urls(job: Job, sha256s: dict[str, str]) -> dict[str, str]:
