@@ -158,7 +158,6 @@ DOMAINS: dict[str, Callable[[Arguments], None]] = {
     "_log_softmax_backward_data": _log_probabilities,
     "_grouped_mm": _groups,
     "multinomial": _certain_draw,
-    "native_layer_norm_backward": _positive("rstd"),
     "addcdiv": _positive("tensor2"),
     "scaled_dot_product_attention": _attention_mask,
     **dict.fromkeys(("gather", "index_select"), _read_along_dim),

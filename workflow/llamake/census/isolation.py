@@ -2,6 +2,7 @@
 
 import json
 import multiprocessing
+import os
 import signal
 from collections.abc import Callable
 from multiprocessing.connection import Connection
@@ -19,6 +20,8 @@ class JobFailed(LlamakeError):
 
 def run_isolated(job: Callable[[Any], Any], argument: Any) -> Any:
     """What the job returns, which must be JSON. It writes no file, so may outlive a kill."""
+    # Otherwise an import that asks whether CUDA is there starts it, and no fork can then use it.
+    os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["llamake.census.worker"])
     receiver, sender = context.Pipe(duplex=False)

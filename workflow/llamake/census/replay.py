@@ -99,6 +99,8 @@ def _judge(outcome: Outcome, encoded: Arguments, device: torch.device) -> None:
 def _runner(name: str) -> Callable[..., Any]:
     if role := attention_role(name):
         return partial(_attention, role == "backward")
+    if family(name) in ("native_layer_norm", "native_layer_norm_backward"):
+        return _layer_norm
     operator = find_operator(name)
     # The one operator in ATen that would let a record touch a file.
     if operator is None or family(name) == "from_file":
@@ -122,6 +124,15 @@ def _attention(backward: bool, **call: Any) -> Any:
     if not backward:
         return output
     return torch.autograd.grad(output, tensors, call.get("grad_out", call.get("grad_out_")))
+
+
+def _layer_norm(**call: Any) -> Any:
+    """Devices keep the mean and rstd of a short type in different dtypes, so each makes its own."""
+    shared = [call[name] for name in ("input", "normalized_shape", "weight", "bias")]
+    output, mean, rstd = torch.ops.aten.native_layer_norm(*shared, call.get("eps", 1e-5))
+    if "grad_out" not in call:
+        return output, mean.to(output.dtype), rstd.to(output.dtype)
+    return torch.ops.aten.native_layer_norm_backward(**call | {"mean": mean, "rstd": rstd})
 
 
 def _results(
@@ -182,8 +193,8 @@ def _other_values(want: torch.Tensor, got: torch.Tensor, tolerance: float) -> st
     if want.is_complex():
         want, got = (torch.view_as_real(each.resolve_conj()) for each in (want, got))
     if want.is_floating_point():
-        # Masks hold the type's most negative number, which says nothing of the tensor's scale.
-        ordinary = want.abs() < torch.finfo(want.dtype).max / 2
+        # Zeros, and a mask's most negative number, say nothing of the tensor's scale.
+        ordinary = (want != 0) & (want.abs() < torch.finfo(want.dtype).max / 2)
         want, got = want.double(), got.double()
         scale = float(want[ordinary].square().mean().sqrt().nan_to_num())
         wrong = ~torch.isclose(got, want, rtol=tolerance, atol=tolerance * scale, equal_nan=True)

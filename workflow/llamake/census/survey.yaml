@@ -1,6 +1,7 @@
 # The 27 models of the survey at chinasem.cn/article/956812, in the form of the config's ops.models.
 # `stand_in` marks a model whose own code is not in transformers, and says how the traced one differs.
 # `widths` says where the figures came from. Figures marked "unchecked" were compared with no file.
+# Where the source gives no dtype, that is unchecked too.
 
 bert-base-chinese:
   widths: config.json of google-bert/bert-base-chinese
