@@ -71,7 +71,8 @@ int main(int argc, char **argv) {
     for (size_t streams = 1; streams <= 4; streams *= 4)
         for (size_t lookahead = 0; lookahead <= 32; lookahead += 32) {
             double rates[PASSES];
-            for (size_t i = 0; i < PASSES; i++) rates[i] = one_pass(memory, threads, streams, lookahead);
+            for (size_t i = 0; i < PASSES; i++)
+                rates[i] = one_pass(memory, threads, streams, lookahead);
             qsort(rates, PASSES, sizeof *rates, ascending);
             if (rates[PASSES / 2] > best) best = rates[PASSES / 2];
         }

@@ -9,18 +9,6 @@ float half_to_float(uint16_t half) {
     return (float)rest * (sign ? -0x1p-24f : 0x1p-24f);
 }
 
-size_t row_bytes(const Matrix *matrix) {
-    switch (matrix->type) {
-    case TYPE_F32: return matrix->columns * 4;
-    case TYPE_F16:
-    case TYPE_BF16: return matrix->columns * 2;
-    case TYPE_Q8_0: return matrix->columns / BLOCK * Q8_0_BYTES;
-    case TYPE_Q4_0: return matrix->columns / BLOCK * Q4_0_BYTES;
-    case TYPE_Q6_K: return matrix->columns / Q6_K_VALUES * Q6_K_BYTES;
-    default: return matrix->columns;
-    }
-}
-
 static void decode_q8_0(const uint8_t *restrict block, float *restrict out) {
     float scale = half_to_float(read_u16(block));
     for (size_t i = 0; i < BLOCK; i++) out[i] = scale * (int8_t)block[2 + i];

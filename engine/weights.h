@@ -27,8 +27,19 @@ static inline float read_f32(const uint8_t *bytes) {
     return value;
 }
 
+static inline size_t row_bytes(const Matrix *matrix) {
+    switch (matrix->type) {
+    case TYPE_F32: return matrix->columns * 4;
+    case TYPE_F16:
+    case TYPE_BF16: return matrix->columns * 2;
+    case TYPE_Q8_0: return matrix->columns / BLOCK * Q8_0_BYTES;
+    case TYPE_Q4_0: return matrix->columns / BLOCK * Q4_0_BYTES;
+    case TYPE_Q6_K: return matrix->columns / Q6_K_VALUES * Q6_K_BYTES;
+    default: return matrix->columns;
+    }
+}
+
 float half_to_float(uint16_t half);
-size_t row_bytes(const Matrix *matrix);
 void decode_row(const Matrix *matrix, size_t row, float *restrict out);
 
 #endif

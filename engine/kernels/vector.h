@@ -7,6 +7,10 @@
 
 #include "tables.h"
 
+#ifndef WINOGRAD_PAIRS
+#define WINOGRAD_PAIRS 0 /* see block_tile */
+#endif
+
 #define KERNEL static TARGET
 #define INLINE static inline __attribute__((always_inline)) TARGET
 #define OUTLINE static __attribute__((noinline)) TARGET /* copies would only slow the build */

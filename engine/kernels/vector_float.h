@@ -5,7 +5,7 @@
  * columns, those with the same index modulo LANES form a strand; each strand is summed from left
  * to right; the strands' sums are added to the result one after the other. */
 
-enum { FEW_FLOAT_TOKENS = 4 };
+enum { FEW_FLOAT_TOKENS = 24, DOT_TOKENS = 4 };
 
 INLINE size_t item_bytes(WeightType type) { return type == TYPE_F32 ? 4 : 2; }
 
@@ -68,35 +68,53 @@ KERNEL void prepare_floats(const Input *input, size_t token, const float *values
     }
 }
 
-INLINE void typed_strands(Square *sums, WeightType type, const Rows *rows, const float *x,
-                          size_t column, size_t end, Lookahead *lookahead) {
+/* LANES dot products at once: one token with LANES rows, or DOT_TOKENS with fewer rows. */
+typedef struct {
+    WeightType type;
+    size_t tokens, x_stride;
+    const float *x;
+    Rows rows; /* product i is of row i % (LANES / tokens) and token i / (LANES / tokens) */
+    Lookahead ahead;
+} Dots;
+
+INLINE void shaped_strands(Square *sums, Dots *dots, size_t column, size_t end, WeightType type,
+                           size_t tokens) {
     Floats strands[LANES] = {0};
-    Lookahead ahead = *lookahead;
-    for (; column + LANES <= end; column += LANES) {
+    Lookahead ahead = dots->ahead;
+    size_t rows = LANES / tokens;
+    for (; column < end; column += LANES) {
         advance(&ahead);
-        UNROLLED_FOR (size_t r = 0; r < LANES; r++) {
-            Floats weights = load_weights(type, rows->at[r] + column * item_bytes(type));
-            strands[r] = fused(load(x + column), weights, strands[r]);
+        UNROLLED_FOR (size_t r = 0; r < rows; r++) {
+            Floats weights = load_weights(type, dots->rows.at[r] + column * item_bytes(type));
+            UNROLLED_FOR (size_t t = 0; t < tokens; t++) {
+                Floats x = load(dots->x + t * dots->x_stride + column);
+                strands[t * rows + r] = fused(x, weights, strands[t * rows + r]);
+            }
         }
     }
-    UNROLLED_FOR (size_t r = 0; r < LANES; r++) sums->vectors[r] = strands[r];
-    *lookahead = ahead;
+    UNROLLED_FOR (size_t i = 0; i < LANES; i++) sums->vectors[i] = strands[i];
+    dots->ahead = ahead;
 }
 
-/* One token times LANES rows. */
-KERNEL Floats dot_rows(WeightType type, const Rows *rows, const float *x, size_t columns,
-                       Lookahead *ahead) {
+INLINE void typed_strands(Square *sums, Dots *dots, size_t column, size_t end, WeightType type) {
+    if (dots->tokens == 1) shaped_strands(sums, dots, column, end, type, 1);
+    else shaped_strands(sums, dots, column, end, type, DOT_TOKENS);
+}
+
+OUTLINE Floats dot_products(Dots *dots, size_t columns) {
     Floats total = {0};
     for (size_t start = 0; start < columns; start += FLOAT_CHUNK) {
         size_t end = min_size(start + FLOAT_CHUNK, columns), whole = end / LANES * LANES;
         Square sums, other;
-        if (type == TYPE_F32) typed_strands(&sums, TYPE_F32, rows, x, start, end, ahead);
-        else if (type == TYPE_F16) typed_strands(&sums, TYPE_F16, rows, x, start, end, ahead);
-        else typed_strands(&sums, TYPE_BF16, rows, x, start, end, ahead);
+        if (dots->type == TYPE_F32) typed_strands(&sums, dots, start, whole, TYPE_F32);
+        else if (dots->type == TYPE_F16) typed_strands(&sums, dots, start, whole, TYPE_F16);
+        else typed_strands(&sums, dots, start, whole, TYPE_BF16);
         if (whole < end) {
-            load_square(&other, type, rows, whole, end);
-            for (size_t r = 0; r < LANES; r++)
-                sums.vectors[r] = fused(load(x + whole), other.vectors[r], sums.vectors[r]);
+            load_square(&other, dots->type, &dots->rows, whole, end);
+            for (size_t i = 0, rows = LANES / dots->tokens; i < LANES; i++) {
+                Floats x = load(dots->x + i / rows * dots->x_stride + whole);
+                sums.vectors[i] = fused(x, other.vectors[i % rows], sums.vectors[i]);
+            }
         }
         transpose(&sums, (float *)other.vectors, LANES);
         for (size_t strand = 0; strand < LANES; strand++) total += other.vectors[strand];
@@ -106,14 +124,24 @@ KERNEL Floats dot_rows(WeightType type, const Rows *rows, const float *x, size_t
 
 KERNEL void stream_floats(const Matrix *matrix, const Panel *panel, const Input *input,
                           float *out) {
-    size_t stride = row_bytes(matrix), steps = ceil_div(matrix->columns, LANES);
+    enum { DOT_ROWS = LANES / DOT_TOKENS };
+    size_t n_tokens = input->n_tokens, columns = matrix->columns, stride = row_bytes(matrix);
+    size_t passes = n_tokens == 1 ? 1 : round_up(n_tokens, DOT_TOKENS);
+    Dots dots = {.type = matrix->type, .x_stride = round_up(columns, LANES), .x = input->data};
+    dots.tokens = n_tokens == 1 ? 1 : DOT_TOKENS;
     for (size_t row = panel->first; row < panel->end; row += LANES, out += LANES) {
-        Rows rows;
-        find_rows(&rows, matrix->data, stride, row, panel->end);
-        Lookahead ahead = look_ahead(matrix, panel, row, LANES, steps * input->n_tokens);
-        for (size_t t = 0; t < input->n_tokens; t++) {
-            const float *x = (const float *)input->data + t * steps * LANES;
-            store(out + t * PANEL_ROWS, dot_rows(matrix->type, &rows, x, matrix->columns, &ahead));
+        dots.ahead = look_ahead(matrix, panel, row, LANES, passes * ceil_div(columns, LANES));
+        for (size_t r = 0; r < LANES; r += LANES / dots.tokens) {
+            find_rows(&dots.rows, matrix->data, stride, row + r, panel->end);
+            for (size_t t = 0; t < n_tokens; t += DOT_TOKENS) {
+                dots.x = (const float *)input->data + t * dots.x_stride;
+                Floats results = dot_products(&dots, columns);
+                if (n_tokens == 1) store(out, results);
+                else
+                    UNROLLED_FOR (size_t i = 0; i < DOT_TOKENS; i++)
+                        memcpy(out + (t + i) * PANEL_ROWS + r, (float *)&results + i * DOT_ROWS,
+                               DOT_ROWS * sizeof(float));
+            }
         }
     }
 }
@@ -124,8 +152,8 @@ KERNEL void tile_floats(const Matrix *matrix, const Panel *panel, size_t first, 
     size_t tiles = ceil_div(matrix->columns, FLOAT_CHUNK) * LANES * ceil_div(n_tokens, TILE_TOKENS);
     Lookahead ahead = look_ahead(matrix, panel, first, TILE_ROWS, tiles);
     for (size_t start = 0; start < matrix->columns; start += FLOAT_CHUNK) {
-        size_t count = min_size(FLOAT_CHUNK, matrix->columns - start),
-               depth = ceil_div(count, LANES);
+        size_t count = min_size(FLOAT_CHUNK, matrix->columns - start);
+        size_t depth = ceil_div(count, LANES);
         size_t strand_floats = depth * TILE_ROWS + LANES; /* the extra line spreads cache sets */
         for (size_t v = 0; v < TILE_VECTORS; v++) {
             Rows rows;

@@ -4,175 +4,16 @@
  * added in order, so the two schedules below agree to the bit: a few tokens meet each block while
  * it is in registers, and many meet a chunk of blocks that waits in the first-level cache. */
 
-#ifndef WINOGRAD_PAIRS
-#define WINOGRAD_PAIRS 0
-#endif
+#include "vector_activations.h"
+#include "vector_blocks.h"
 
-enum {
-    FEW_INTEGER_TOKENS = 16,
-    CHUNK_BLOCKS = 384 / TILE_ROWS,
-    MASSIVE = 64,                   /* times an ordinary peak, which then keeps 9 bits */
-    ACTIVATION_LIMIT = 32767 - 128, /* leaves room to add a weight, or to round the high byte */
-};
-
-typedef struct {
-    uint8_t values[2 * BLOCK];
-    float gain; /* on top of the token's scale; 0 for none */
-#if WINOGRAD_PAIRS
-    int32_t excess; /* see block_tile */
-#endif
-} Activations;
-
-/* The input is each token's scale, then (block, token) of Activations. The odd stride keeps
- * blocks in different cache sets. */
-INLINE size_t block_stride(const Input *input) { return input->n_tokens | 1; }
-
-INLINE Activations *find_activations(const Input *input) {
-    return (Activations *)((float *)input->data + round_up(input->n_tokens, MAX_LANES));
-}
-
-INLINE Floats magnitude(Floats a) { return (Floats)((Ints)a & 0x7fffffff); }
-
-/* The largest magnitude in each lane. NaN and infinity turn `poison` into NaN. */
-INLINE Floats lane_peaks(const float *values, size_t count, Floats *poison) {
-    Floats peaks = splat(1e-30f);
-    for (size_t i = 0; i < count; i += 2 * LANES) {
-        Floats a = load(values + i), b = load(values + i + LANES);
-        peaks = maximum(maximum(magnitude(a), magnitude(b)), peaks);
-        *poison += (a - a) + (b - b);
-    }
-    return peaks;
-}
-
-/* One scale serves a token, but for blocks with a massive activation: these get a gain of their
- * own, or the rest would be rounded away. The lowest lane's peak tells what is ordinary. */
-KERNEL void prepare_integers(const Input *input, size_t token, const float *values) {
-    Floats poison = {0}, peaks = lane_peaks(values, input->columns, &poison);
-    float peak = max_lane(peaks), ordinary = -max_lane(-peaks) * MASSIVE + peak * 0x1p-40f;
-    float ceiling = peak < ordinary ? peak : ordinary;
-    ((float *)input->data)[token] = ceiling / ACTIVATION_LIMIT + sum_lanes(poison);
-    Activations *out = find_activations(input) + token;
-    size_t stride = block_stride(input), blocks = input->columns / BLOCK;
-    for (size_t block = 0; block < blocks; block++, values += BLOCK, out += stride) {
-        float top = peak > ceiling ? max_lane(lane_peaks(values, BLOCK, &poison)) : 0;
-        out->gain = top > ceiling ? top / ceiling : 0;
-        float factor = ACTIVATION_LIMIT / (top > ceiling ? top : ceiling);
-        UNROLLED_FOR (size_t i = 0; i < BLOCK; i += 2 * LANES) {
-            Ints rounded = narrow(load(values + i) * factor, load(values + i + LANES) * factor);
-            store(out->values + 2 * i, (Floats)rounded);
-#if WINOGRAD_PAIRS
-            out->excess = paired_products(rounded);
-#endif
-        }
-    }
-}
-
-/* A branch that is almost never taken costs less than a multiplication. */
-INLINE bool has_gain(const Activations *x) {
-    uint32_t bits;
-    memcpy(&bits, &x->gain, sizeof bits);
-    return __builtin_expect(bits != 0, 0);
-}
-
-INLINE Floats block_sum(Ints sum, const Activations *x) {
-    return has_gain(x) ? to_floats(sum) * x->gain : to_floats(sum);
-}
-
-/* LANES rows of a matrix. */
-typedef struct {
-    WeightType type;
-    Rows rows, scales;
-    size_t group_blocks;
-} Strip;
-
-KERNEL void find_strip(Strip *strip, const Matrix *matrix, size_t first, size_t end) {
-    strip->type = matrix->type;
-    find_rows(&strip->rows, matrix->data, row_bytes(matrix), first, end);
-    if (matrix->type != TYPE_Q8_GROUPED) return;
-    find_rows(&strip->scales, matrix->scales, matrix->columns / matrix->group_size * 4, first, end);
-    strip->group_blocks = matrix->group_size / BLOCK;
-}
-
-/* One block of a strip: lane r of quads[i] is row r's int8 values 4i to 4i + 3. */
-typedef struct {
-    Ints quads[8];
-    Floats scale, second_scale; /* the second is for Q6_K, where it covers values 16 to 31 */
-} Block;
-
-INLINE Ints bit_field(Ints bytes, unsigned shift, uint8_t mask) {
-    return (Ints)((Bytes)((Words)bytes >> shift) & mask);
-}
-
-INLINE Ints subtract_bytes(Ints bytes, uint8_t amount) { return (Ints)((Bytes)bytes - amount); }
-
-INLINE Floats signed_byte(Ints bytes, unsigned index) {
-    return to_floats((Ints)((Words)bytes << (24 - 8 * index)) >> 24);
-}
-
-OUTLINE void read_q6_k(Block *out, const Rows *rows, size_t block) {
-    size_t start = block / 8 * Q6_K_BYTES, half = block % 8 / 4, quarter = block % 4;
-    Ints low[4], high[4], scales[4];
-    for (size_t part = 0; part < 2; part++) {
-        gather(rows, start + half * 64 + quarter % 2 * 32 + part * 16, low);
-        gather(rows, start + 128 + half * 32 + part * 16, high);
-        UNROLLED_FOR (size_t i = 0; i < 4; i++) {
-            Ints bits = bit_field(low[i], quarter / 2 * 4, 15) | bit_field(high[i], quarter * 2, 3)
-                                                                     << 4;
-            out->quads[4 * part + i] = subtract_bytes(bits, 32);
-        }
-    }
-    gather(rows, start + 192, scales);
-    Floats scale = gather_f16(rows, start + 208);
-    out->scale = scale * signed_byte(scales[block % 8 / 2], block % 2 * 2);
-    out->second_scale = scale * signed_byte(scales[block % 8 / 2], block % 2 * 2 + 1);
-}
-
-INLINE void read_block(Block *out, WeightType type, const Strip *strip, size_t block) {
-    const Rows *rows = &strip->rows;
-    if (type == TYPE_Q6_K) {
-        read_q6_k(out, rows, block);
-    } else if (type == TYPE_Q4_0) {
-        Ints both[4];
-        gather(rows, block * Q4_0_BYTES + 2, both);
-        UNROLLED_FOR (size_t i = 0; i < 4; i++) {
-            /* In a byte's high half, and with the top bit flipped, a nibble is 16 times its value.
-             */
-            Words flipped = (Words)both[i] ^ 0x88888888;
-            out->quads[i] = (Ints)(flipped << 4 & 0xf0f0f0f0);
-            out->quads[4 + i] = (Ints)(flipped & 0xf0f0f0f0);
-        }
-        out->scale = gather_f16(rows, block * Q4_0_BYTES) / 16;
-    } else {
-        size_t start = type == TYPE_Q8_0 ? block * Q8_0_BYTES + 2 : block * BLOCK;
-        gather(rows, start, out->quads);
-        gather(rows, start + 16, out->quads + 4);
-        if (type == TYPE_Q8_0) {
-            out->scale = gather_f16(rows, start - 2);
-        } else {
-            float scales[LANES];
-            size_t offset = block / strip->group_blocks * 4;
-            for (size_t r = 0; r < LANES; r++) scales[r] = read_f32(strip->scales.at[r] + offset);
-            out->scale = load(scales);
-        }
-    }
-}
-
-INLINE void widen_block(const Block *block, Ints weights[STEPS]) {
-    UNROLLED_FOR (size_t i = 0; i < 8; i++) widen(block->quads[i], weights + i * STEPS / 8);
-}
-
-INLINE size_t block_bytes(WeightType type) {
-    return type == TYPE_Q8_0   ? Q8_0_BYTES
-           : type == TYPE_Q4_0 ? Q4_0_BYTES
-           : type == TYPE_Q6_K ? ceil_div(Q6_K_BYTES, 8)
-                               : BLOCK;
-}
+enum { FEW_INTEGER_TOKENS = 16, CHUNK_BLOCKS = 384 / TILE_ROWS };
 
 INLINE void typed_stream(WeightType type, const Strip *strip, const Panel *panel,
                          const Input *input, float *out, Lookahead ahead) {
     const Activations *x = find_activations(input) + panel->first_token;
-    size_t n_tokens = panel->n_tokens, stride = block_stride(input),
-           blocks = input->columns / BLOCK;
+    size_t n_tokens = panel->n_tokens, stride = block_stride(input);
+    size_t blocks = input->columns / BLOCK;
     for (size_t index = 0; index < blocks; index++, x += stride) {
         Block block;
         Ints weights[STEPS];
@@ -259,8 +100,8 @@ INLINE void block_tile(const PackedBlock *packed, const Activations *x, float *o
         UNROLLED_FOR (size_t t = 0; t < BLOCK_TILE_TOKENS; t++) {
 #if WINOGRAD_PAIRS
             if (pair < 2 * pairs) {
-                Operand x0 = load_operand(x[t].values, pair),
-                        x1 = load_operand(x[t].values, pair + 1);
+                Operand x0 = load_operand(x[t].values, pair);
+                Operand x1 = load_operand(x[t].values, pair + 1);
                 UNROLLED_FOR (size_t v = 0; v < TILE_VECTORS; v++)
                     sums[t][v] =
                         multiply_add(sums[t][v], add_shorts(w0[v], x1), add_shorts(w1[v], x0));

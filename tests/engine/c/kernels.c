@@ -17,7 +17,7 @@ static float *product(const Kernels *kernels, const Matrix *matrix, size_t first
 }
 
 static void check_product(const Kernels *kernels, WeightType type, size_t columns, size_t group) {
-    enum { TOKENS = 29, FIRST = 3 };
+    enum { TOKENS = 53, FIRST = 3 };
     EACH (rows, 1, 17, PANEL_ROWS) {
         DESCRIBE("%s, type %d, %zu x %zu, group %zu", kernels->name, type, rows, columns, group);
         Matrix matrix = random_matrix(type, FIRST + rows, columns, group, 1);
