@@ -97,12 +97,12 @@ def _obtain_files(
 
 # These two run in the fork server's children. This process never imports PyTorch.
 def _trace(entry: Entry) -> Any:
-    from llamake.census.worker import trace_quietly
+    from llamake.census.worker import trace_on_one_thread
 
-    return trace_quietly(entry)
+    return trace_on_one_thread(entry)
 
 
 def _decompose(traces: list[Path]) -> Any:
-    from llamake.census.worker import decompose_quietly
+    from llamake.census.worker import decompose_traces
 
-    return decompose_quietly(traces)
+    return decompose_traces(traces)

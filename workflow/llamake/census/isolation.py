@@ -23,7 +23,7 @@ def run_isolated(job: Callable[[Any], Any], argument: Any) -> Any:
     # Otherwise an import that asks whether CUDA is there starts it, and no fork can then use it.
     os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["llamake.census.worker"])
+    context.set_forkserver_preload(["llamake.census.quiet", "llamake.census.worker"])
     receiver, sender = context.Pipe(duplex=False)
     process = context.Process(target=_answer, args=(sender, job, argument), daemon=True)
     with sender:
@@ -51,7 +51,6 @@ def _ending(status: int) -> str:
 
 
 def _answer(sender: Connection, job: Callable[[Any], Any], argument: Any) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # no traceback on Ctrl-C
     try:
         answer = {"result": job(argument)}
     except (Exception, SystemExit) as error:

@@ -1,6 +1,5 @@
 """The jobs that need PyTorch. The fork server imports this once, and each job is a fork of it."""
 
-import logging
 import warnings
 from pathlib import Path
 from typing import Any
@@ -19,19 +18,11 @@ from llamake.census.trace import trace
 from llamake.files import read_json
 
 
-def trace_quietly(entry: Entry) -> dict[str, Any]:
-    _settle()
+def trace_on_one_thread(entry: Entry) -> dict[str, Any]:
+    torch.set_num_threads(1)
+    warnings.simplefilter("ignore")  # again, as importing transformers puts its own filters first
     return trace(entry)
 
 
-def decompose_quietly(traces: list[Path]) -> dict[str, Any]:
-    _settle()
-    calls = (call for path in traces for call in calls_of(read_json(path)))
-    return decompositions(calls)
-
-
-def _settle() -> None:
-    """Both libraries log errors that a trace handles, such as a value asked of a fake."""
-    torch.set_num_threads(1)
-    warnings.simplefilter("ignore")
-    logging.disable(logging.ERROR)
+def decompose_traces(traces: list[Path]) -> dict[str, Any]:
+    return decompositions(call for path in traces for call in calls_of(read_json(path)))
