@@ -24,3 +24,4 @@ dependencies:
       - tiktoken==0.14.0
       - tokenizers==0.23.3
       - torch==2.13.0
+      - transformers==5.27.1

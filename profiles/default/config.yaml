@@ -1,8 +1,6 @@
-cores: all
 # A killed build goes on with the same command.
 rerun-incomplete: true
-# Jobs say what they build and why; Snakemake's ten lines per job would bury that.
-quiet: [rules, host, progress]
+quiet: [host]
 # Most jobs take milliseconds, and the default solver takes longer to choose among them.
 scheduler: greedy
 # The default rate limit makes every run with jobs idle for a second at its end.

@@ -34,6 +34,7 @@ class Project:
     def __init__(self, folder, cache, checkout=CHECKOUT):
         self.folder, self.cache, self.checkout = folder, cache, checkout
         self.environment = {}
+        self.program = [sys.executable, "-m", "llamake"]
         self.wrapper = []  # a command that the build runs under
         folder.mkdir(parents=True, exist_ok=True)
 
@@ -46,14 +47,15 @@ class Project:
 
     def start(self, *arguments, llamake=False):
         snakemake = ["snakemake", f"--snakefile={self.checkout}/Snakefile", "--cores=8"]
-        program = ["llamake"] if llamake else snakemake
+        program = self.program if llamake else [sys.executable, "-m", *snakemake]
         return subprocess.Popen(
-            [*self.wrapper, sys.executable, "-m", *program, *arguments],
+            [*self.wrapper, *program, *arguments],
             cwd=self.folder,
             env=os.environ | {"LLAMAKE_CACHE": str(self.cache)} | self.environment,
+            stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            text=True,
+            errors="replace",
             start_new_session=True,
         )
 

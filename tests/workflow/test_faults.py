@@ -232,7 +232,7 @@ def test_gc_spares_linked_results_and_a_running_build(project, sources, first_bu
     project.build("plain")
     other = Project(tmp_path / "other", project.cache).configure(sources)
     live = other.start("instruct")
-    wait_for(live, "Using shell")
+    wait_for(live, "Building DAG")
     os.killpg(live.pid, signal.SIGSTOP)
     collector = project.start("cache", "gc", "--max-size", "0", llamake=True)
     with suppress(subprocess.TimeoutExpired):

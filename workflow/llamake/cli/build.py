@@ -8,6 +8,7 @@ import click
 from llamake.locations import ROOT_DIR
 
 CONFIGFILE_FLAGS = ("--configfile", "--configfiles")
+SCHEDULING_FLAGS = ("-c", "--cores", "-j", "--jobs", "--profile", "--executor")
 CONFIG_SUFFIXES = (".yaml", ".yml", ".json")
 
 
@@ -37,4 +38,6 @@ def command(arguments: tuple[str, ...]) -> None:
     The config is ./config.yaml if there is one, or the file given with --configfile.
     """
     snakemake = [sys.executable, "-P", "-m", "snakemake", f"--snakefile={ROOT_DIR / 'Snakefile'}"]
+    if not any(argument.startswith(SCHEDULING_FLAGS) for argument in arguments):
+        snakemake.append("--cores=all")
     os.execv(sys.executable, [*snakemake, *targets_first(list(arguments))])

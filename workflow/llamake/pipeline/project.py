@@ -1,6 +1,5 @@
 """What the Snakefile and its rules see of llamake: the targets, the job command and the hooks."""
 
-import logging
 import os
 import re
 import shlex
@@ -18,6 +17,7 @@ from llamake.files import json_bytes, write_file, write_link
 from llamake.locations import PACKAGE_DIR, RESULTS_DIR, STATE_DIR
 from llamake.machine import available_memory, explain_os_error, usable_cores
 from llamake.pipeline.config import load_config
+from llamake.pipeline.console import mute_routine_messages
 from llamake.pipeline.job import (
     BUILD_VARIABLE,
     FAILURES_DIR,
@@ -64,11 +64,6 @@ def _lock_project() -> int | None:
     return lock
 
 
-def _is_worth_reading(record: logging.LogRecord) -> bool:
-    """False for the scheduler's two lines per job, which no `quiet` setting covers."""
-    return not re.fullmatch(r"(Select jobs to execute|Execute \d+ jobs)\.\.\.", str(record.msg))
-
-
 def any_of(names: Iterable[str]) -> str:
     """A wildcard constraint."""
     return "|".join(map(re.escape, names)) or "(?!)"
@@ -87,7 +82,8 @@ class Project:
             workflow.config.clear()
             if workflow.is_main_process:
                 os.environ[BUILD_VARIABLE] = os.urandom(8).hex()
-                logging.getLogger("snakemake.logging").addFilter(_is_worth_reading)
+                if not (workflow.output_settings.dryrun or workflow.output_settings.verbose):
+                    mute_routine_messages()
                 self._limit_to_machine()
                 self._prepare()
 

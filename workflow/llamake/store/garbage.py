@@ -104,11 +104,8 @@ def collect(
         for used, record in records:
             too_old = max_age is not None and used < time.time() - max_age
             too_much = max_size is not None and (kept > max_size or max_size == 0)
-            if (
-                (too_old or too_much)
-                and used < in_use_since
-                and linked.isdisjoint(_digests(record))
-            ):
+            is_linked = bool(record.outputs) and _digests(record) <= linked
+            if (too_old or too_much) and used < in_use_since and not is_linked:
                 dropped.append(record)
                 holders.subtract(_digests(record))
                 kept -= sum(sizes.get(d, 0) for d in _digests(record) if not holders[d])
