@@ -1,7 +1,6 @@
 # The environment of every job under `--sdm conda`. The C compiler is the machine's.
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - python=3.11
   - pip
