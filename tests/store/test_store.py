@@ -71,6 +71,8 @@ def test_a_record_that_differs_in_any_way_is_a_miss():
     assert (
         parse_record(record.key, record._replace(outputs={"f": Blob("../x", 5)}).to_bytes()) is None
     )
+    escaping = record._replace(outputs={"../x": record.outputs["file"]})
+    assert parse_record(record.key, escaping.to_bytes()) is None
     for _ in range(3000):
         start = rng.randrange(len(content))
         junk = rng.choice([b"", b"[" * 5000, b"9" * 5000, b"null", rng.randbytes(2)])

@@ -35,7 +35,7 @@ def test_kill_9_at_random_moments(project, sources, first_build, forget):
     forget(project.cache, *ALL_STEPS)
     started = time.monotonic()
     project.build()
-    duration, moments, kills = time.monotonic() - started, random.Random(5), 0
+    duration, moments, kills = time.monotonic() - started, random.Random(KILLS), 0
     while kills < KILLS:
         reset(project)
         forget(project.cache, *ALL_STEPS, *(["compile"] if moments.random() < 0.1 else []))

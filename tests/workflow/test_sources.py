@@ -99,7 +99,10 @@ def test_a_signed_links_query_is_written_down_nowhere(project, server):
     server.faults[WEIGHTS] = ["cut", 403]
     shown = project.fail()
     assert "may have expired" in shown
-    shown += project.build("dist", "--printshellcmds").text + project.build("--report").text
+    shown += (
+        project.build("dist", "--printshellcmds").text
+        + project.build("--report", "--configfile=config.yaml").text
+    )
     shown += (project.folder / "report.html").read_text()
     assert "s3cr3t" not in shown and b"s3cr3t" not in project.all_that_was_written_down()
 

@@ -80,6 +80,7 @@ class Project:
             os.environ.update(self.config.secrets, LLAMAKE_CACHE=str(self.config.cache))
             # Snakemake copies its config into the report, and ours may hold signed links.
             workflow.config.clear()
+            workflow.configfiles.clear()
             if workflow.is_main_process:
                 os.environ[BUILD_VARIABLE] = os.urandom(8).hex()
                 if not (workflow.output_settings.dryrun or workflow.output_settings.verbose):

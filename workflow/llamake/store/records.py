@@ -10,6 +10,7 @@ from llamake.store.digests import digest_bytes
 
 LAYOUT = "v1"
 DIGEST = re.compile(r"[0-9a-f]{64}")
+OUTPUT_NAME = re.compile(r"\w[\w.-]*")
 MAX_RECORD_BYTES = 1 << 20
 
 
@@ -49,9 +50,10 @@ def parse_record(key: str, content: bytes) -> Record | None:
         fields = json.loads(content)
         outputs = {name: Blob(*blob) for name, blob in fields["outputs"].items()}
         record = Record(key, str(fields["step"]), outputs, dict(fields["info"]))
-        # Digests become file names, so a remote's record must not smuggle a path in one.
+        # Names and digests become file names, so a remote's record must not smuggle a path in.
         sound = all(
-            DIGEST.fullmatch(b.digest) and isinstance(b.size, int) for b in outputs.values()
+            OUTPUT_NAME.fullmatch(name) and DIGEST.fullmatch(digest) and isinstance(size, int)
+            for name, (digest, size) in outputs.items()
         )
         return record if sound and record.to_bytes() == content else None
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError):

@@ -39,9 +39,7 @@ def _hub_licences(job: Job, repo: str, commit: str) -> dict[str, Path]:
         "licence", {}, {}, {"hub": repo, "commit": commit, "names": LICENCE.pattern}, {}
     )
     entry = job.obtain(recipe, build)
-    # The names may come from a remote cache, and become paths.
-    known = (name for name in entry.record.outputs if name == MODEL_CARD or LICENCE.fullmatch(name))
-    return {name: entry.path(name) for name in known}
+    return {name: entry.path(name) for name in entry.record.outputs}
 
 
 def _licences(job: Job) -> dict[str, Path]:
