@@ -42,6 +42,11 @@ class Binding:
         }
         self.model = self._ffi.new("Model *", fields)
 
+    def check_unchanged(self) -> None:
+        """Reading a mapped file that has shrunk would kill the process."""
+        for file in self._mapped:
+            file.check_unchanged()
+
     def _layer(self, index: int) -> dict[str, Any]:
         fields = {}
         for name, shape in self._checkpoint.architecture.layer_shapes().items():

@@ -95,6 +95,7 @@ class Core:
 
     def _append(self, tokens: Sequence[int], n_logits: int) -> Logits:
         ids = self._checked(tokens)
+        self._binding.check_unchanged()
         self._reserve(len(self._tokens) + len(ids))
         logits = np.empty((n_logits, self.architecture.vocab_size), np.float32)
         silent = len(ids) - n_logits
