@@ -136,7 +136,7 @@ def test_all_needs_no_transformers_and_ops_says_what_to_install(tmp_path):
         for target in ("all", "ops")
     ]
     assert [each.returncode for each in done] == [0, 1], done[0].stderr
-    assert "pip install 'llamake[ops]'" in done[1].stderr
+    assert "`ops` extra" in done[1].stderr
 
 
 def test_the_survey_finds_most_published_operators(tmp_path, data):

@@ -58,6 +58,15 @@ def test_a_file_target_builds_that_file_with_its_smoke_test(project):
     assert "does not list q4_0.gguf" in project.fail("results/tiny/plain/model.q4_0.gguf")
 
 
+def test_the_manifest_goes_only_when_a_file_beside_it_changes(project, sources):
+    project.build("plain")
+    project.build("results/tiny/plain/tokenizer.bin", "--forceall")
+    assert project.result("manifest.json").exists()
+    overwrite(sources["plain"] / "model.safetensors", b"\x80\x3f", -2)
+    project.build("results/tiny/plain/model.q8_0.gguf")
+    assert not project.result("manifest.json").exists()
+
+
 def test_results_survive_a_dry_run_and_a_source_out_of_reach(project, sources, first_build):
     project.build()
     overwrite(sources["plain"] / "model.safetensors", b"\0\0", -2)

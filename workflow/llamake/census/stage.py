@@ -24,7 +24,7 @@ LAST_RECIPES = CENSUS_REQUEST.with_name("recipes.json")
 def run(job: Job) -> dict[str, str]:
     """Returns what `reconcile_census` checks."""
     if tool_versions("transformers")["transformers"] == "absent":
-        raise LlamakeError("The census needs transformers: pip install 'llamake[ops]'.")
+        raise LlamakeError("The census needs transformers. Install llamake's `ops` extra.")
     request = read_json(CENSUS_REQUEST)["request"]
     outcome, recipes, traces = {"fingerprint": fingerprint(request)}, _last_recipes(), []
 

@@ -87,7 +87,7 @@ def _listed(name: str, settings: dict[str, Any], device: str) -> Subject:
 
 def _folder(settings: dict[str, Any], trusted: bool) -> Path | None:
     if "hub" in settings:
-        from llamake.sources.hub_settings import download_chosen
+        from llamake.sources.hub import download_chosen
 
         def choose(names: Collection[str]) -> list[str]:
             code = [name for name in names if name.endswith(".py") and "/" not in name]

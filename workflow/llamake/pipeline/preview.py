@@ -38,11 +38,10 @@ class Preview(NamedTuple):
 
 def preview(variant: Variant, store: Store) -> Preview:
     if variant.hub:
-        from llamake.sources.hub_settings import download_chosen
+        from llamake.sources.hub import download_chosen
 
-        return _from_settings(
-            variant, download_chosen(variant.hub, variant.revision, _settings_among)
-        )
+        folder = download_chosen(variant.hub, variant.revision, _settings_among)
+        return _from_settings(variant, folder)
     if variant.urls:
         if wanted := {name: variant.urls[name] for name in _settings_among(variant.urls)}:
             with tempfile.TemporaryDirectory() as parent:

@@ -1,7 +1,7 @@
 """Checkpoints on the Hugging Face hub, kept in the hub client's own cache."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -111,9 +111,21 @@ def download_settings(repo: str, commit: str, names: Iterable[str]) -> list[str]
     return wanted
 
 
-def download_checkpoint(repo_id: str, revision: str | None = None) -> Path:
+def _reachable_files(repo: str, revision: str | None) -> tuple[str, list[str]]:
     try:
-        commit, names = list_files(repo_id, revision)
+        return list_files(repo, revision)
     except HubUnreachable:
-        commit, names = list_downloaded_files(repo_id, revision)
+        return list_downloaded_files(repo, revision)
+
+
+def download_chosen(
+    repo: str, revision: str | None, choose: Callable[[Collection[str]], list[str]]
+) -> Path:
+    """The snapshot's folder, holding the files that `choose` picks from the listing."""
+    commit, names = _reachable_files(repo, revision)
+    return download_files(repo, commit, choose(names))
+
+
+def download_checkpoint(repo_id: str, revision: str | None = None) -> Path:
+    commit, names = _reachable_files(repo_id, revision)
     return download_files(repo_id, commit, download_settings(repo_id, commit, names))

@@ -1,11 +1,13 @@
 """Links verified objects into results/."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from llamake.errors import LlamakeError
-from llamake.files import write_link
+from llamake.files import read_json, write_link
 from llamake.pipeline.job import Job
 from llamake.pipeline.steps import export, smoke, tokenizer
+from llamake.pipeline.variant import Variant
 from llamake.store.folder import is_object_link
 from llamake.store.store import Entry
 
@@ -24,9 +26,20 @@ def tokenizer_links(job: Job) -> Links:
     return {job.variant.results / name: (entry, name) for name in entry.record.outputs}
 
 
+def _manifest_lists(variant: Variant, links: Links) -> bool:
+    with suppress(LlamakeError, KeyError, TypeError):
+        listed = read_json(variant.manifest_file)["artifacts"]
+        return all(
+            listed[str(path.relative_to(variant.results))]["blake3"] == entry.path(name).name
+            for path, (entry, name) in links.items()
+        )
+    return False
+
+
 def _publish(job: Job, links: Links) -> None:
     # The manifest vouches for the folder as a whole, so it goes before anything in it changes.
-    job.variant.manifest_file.unlink(missing_ok=True)
+    if not _manifest_lists(job.variant, links):
+        job.variant.manifest_file.unlink(missing_ok=True)
     for path, (entry, name) in links.items():
         write_link(path, entry.path(name))
 
