@@ -1,4 +1,4 @@
-"""An HTTP server on loopback that serves files as a download host or as the hub does, with faults."""
+"""An HTTP server on loopback that stands in for a download host or the hub, with faults."""
 
 import hashlib
 import json

@@ -72,13 +72,13 @@ def test_an_edited_import_exports_again(project):
     project.build("plain")
     project.edit_code("workflow/llamake/export/stream.py", "\nimport ", "\n# edited\nimport ")
     outcome = project.build("plain")
-    assert EXPORTS <= outcome.built and "plain: reference" not in outcome.built
+    assert outcome.built >= EXPORTS and "plain: reference" not in outcome.built
     assert "code export/stream.py changed" in outcome.text
 
 
 def test_new_bytes_from_the_quantizer_are_smoke_tested_again(project):
     project.edit_code("engine/convert.c", "#include", "/* edited */\n#include")
-    assert EXPORTS | SMOKE_TESTS <= project.build("plain").built
+    assert project.build("plain").built >= EXPORTS | SMOKE_TESTS
 
 
 def test_a_tuned_kernel_exports_nothing(project):
@@ -116,6 +116,6 @@ def test_bytes_depend_on_no_folder_or_thread_count(project, sources, first_build
     forget(project.cache, "export", "tokenizer")
     other = Project(tmp_path / "elsewhere", project.cache).configure(sources)
     other.environment["TZ"] = "Asia/Tokyo"
-    assert EXPORTS <= other.build("plain", "--cores=1").built
+    assert other.build("plain", "--cores=1").built >= EXPORTS
     assert other.results().items() <= first_build.results.items()
     assert not any(file.stat().st_mode & 0o222 for file in project.cache.glob("v1/objects/*"))

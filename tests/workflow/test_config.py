@@ -45,7 +45,8 @@ def test_a_config_as_people_save_it(load, saved):
 
 
 def test_what_yaml_would_take_for_something_else(load):
-    text = "models: {3.10: {no: {hub: a/b, revision: 0123456, smoke: {limits: {f32: {max_kl: 1e-3}}}}}}"
+    settings = "hub: a/b, revision: 0123456, smoke: {limits: {f32: {max_kl: 1e-3}}}"
+    text = "models: {3.10: {no: {" + settings + "}}}"
     (found,) = load(text).variants
     assert (found.label, found.revision) == ("3.10/no", "0123456")
     assert found.smoke == {"limits": {"f32": {"max_kl": 0.001}}}
