@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from statistics import fmean
 from typing import Any, NamedTuple
 
 from llamake.machine import find_compiler
@@ -43,13 +44,16 @@ def time_llamake(work: Workload) -> Rates:
 
 
 def time_ik(llama_bench: Path, repack: bool, work: Workload) -> Rates:
-    flags: list[object] = ["-t", work.threads, "-r", work.repetitions, "-rtr", int(repack)]
+    """Its own warm-up is one token, so the first repetition serves as a full one."""
+    flags: list[object] = ["-t", work.threads, "-r", work.repetitions + 1, "-rtr", int(repack)]
     if work.depth:
         flags += ["-p", 0, "-n", 0, "-gp", f"{work.depth},{work.steps}"]
     else:
         flags += ["-p", work.prompt, "-n", work.steps]
     tests = json.loads(output_of(llama_bench, "-m", work.model, "-o", "json", *flags))
-    return {"decode" if test["n_gen"] else "prefill": test["avg_ts"] for test in tests}
+    return {
+        "decode" if test["n_gen"] else "prefill": fmean(test["samples_ts"][1:]) for test in tests
+    }
 
 
 def ask_llama_cpp(python: Path, **request: Any) -> str:

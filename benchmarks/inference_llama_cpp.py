@@ -25,9 +25,7 @@ def rate(model: Llama, passes: int, tokens: int, depth: int) -> float:
 
 def speeds(model: Llama, request: dict[str, Any]) -> dict[str, float]:
     prompt, steps, depth = request["prompt"], request["steps"], request["depth"]
-    rate(model, 1, 1, 0)  # reads the file in
-    if depth:
-        rate(model, 1, depth, 0)
+    rate(model, 1, depth or prompt or 1, 0)  # warms up, and fills the context
     repetitions = range(request["repetitions"])
     return {
         name: statistics.fmean(rate(model, passes, tokens, depth) for _ in repetitions)

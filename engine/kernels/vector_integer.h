@@ -7,7 +7,7 @@
 #include "vector_activations.h"
 #include "vector_blocks.h"
 
-enum { FEW_INTEGER_TOKENS = 16, CHUNK_BLOCKS = 384 / TILE_ROWS };
+enum { FEW_INTEGER_TOKENS = 16, CHUNK_BLOCKS = 192 / TILE_ROWS };
 
 INLINE void typed_stream(WeightType type, const Strip *strip, const Panel *panel,
                          const Input *input, float *out, Lookahead ahead) {

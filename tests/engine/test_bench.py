@@ -20,7 +20,7 @@ def test_times_one_batch_then_single_tokens(model_file, monkeypatch):
     monkeypatch.setattr(Core, "forward", record)
     flags = ["-p", 20, "-n", 2, "-d", 7, "-r", 1, "--threads", 3, "--json"]
     report = json.loads(bench(model_file("llama", "q8_0.gguf"), *flags).output)
-    assert passes == [(0, 7), (7, 1), (7, 20), (7, 1), (8, 1)]
+    assert passes == [(0, 7), (7, 20), (7, 20), (7, 1), (8, 1)]
     assert report["threads"] == 3
     assert report["prefill_tokens_per_s"] > 0 and report["decode_tokens_per_s"] > 0
 

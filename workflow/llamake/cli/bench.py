@@ -40,7 +40,7 @@ def command(
         raise LlamakeError(
             f"The context of {model} holds {context} tokens, not {needed}. Lower -p, -n or -d."
         )
-    decode_rate(core, 1, depth)  # reads the file in
+    prefill_rate(core, max(prompt, 1), depth)  # llama-bench's warm-up, which reads the file in
     report: dict[str, object] = {
         "model": str(model),
         "instruction_set": instruction_sets()[1],
