@@ -53,7 +53,7 @@ class Folder:
 
 
 def empty_snakefile(root: Path) -> Trial:
-    (root / "Snakefile").write_text("rule all:\n    input: []\n")
+    (root / "Snakefile").write_text("rule all:\n    input: 'Snakefile'\n")
     command = [
         *SNAKEMAKE,
         "all",

@@ -29,7 +29,8 @@ rule verify_checklist:
     priority: 1
     conda:
         ENVIRONMENT
-    threads: project.need("checklist", "threads")
+    # It claims no core, or a large export, which claims them all, would wait for it.
+    threads: 0
     resources:
         **project.resources("checklist"),
     shell:

@@ -1,6 +1,7 @@
 """Verifies Meta's MD5 checklist, beside the exports and once for given content."""
 
 from llamake.checkpoint.files import checkpoint_files
+from llamake.machine import usable_cores
 from llamake.pipeline.job import Job
 from llamake.pipeline.source import CHECKLISTS, SETTING_ROLE, Source, unchanged_root
 from llamake.progress import progress
@@ -24,7 +25,7 @@ def run(job: Job) -> None:
             total = sum(files[name].stat().st_size for name in md5s)
             with (
                 progress(f"{job.variant.label}: checklist", total) as advance,
-                ThreadPoolExecutor(job.threads) as pool,
+                ThreadPoolExecutor(usable_cores()) as pool,
             ):
                 list(pool.map(lambda name: verify_file(files[name], md5s[name], advance), md5s))
 
