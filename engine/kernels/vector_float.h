@@ -5,7 +5,12 @@
  * columns, those with the same index modulo LANES form a strand; each strand is summed from left
  * to right; the strands' sums are added to the result one after the other. */
 
-enum { FEW_FLOAT_TOKENS = 24, DOT_TOKENS = 4 };
+enum {
+    FEW_FLOAT_TOKENS = 24,
+    DOT_TOKENS = 4,
+    DOT_ROWS = LANES / DOT_TOKENS,
+    SOLO_LOOKAHEAD = 4096,
+};
 
 INLINE size_t item_bytes(WeightType type) { return type == TYPE_F32 ? 4 : 2; }
 
@@ -68,22 +73,25 @@ KERNEL void prepare_floats(const Input *input, size_t token, const float *values
     }
 }
 
-/* LANES dot products at once: one token with LANES rows, or DOT_TOKENS with fewer rows. */
+/* Dot products of DOT_ROWS rows with DOT_TOKENS tokens, or of solo_rows with one token. */
 typedef struct {
     WeightType type;
-    size_t tokens, x_stride;
+    size_t n_rows, n_tokens, x_stride;
     const float *x;
-    Rows rows; /* product i is of row i % (LANES / tokens) and token i / (LANES / tokens) */
-    Lookahead ahead;
+    Rows rows;
+    Lookahead ahead; /* for several tokens */
+    size_t lead;     /* for one: how many bytes past the first row to prefetch */
 } Dots;
 
 INLINE void shaped_strands(Square *sums, Dots *dots, size_t column, size_t end, WeightType type,
-                           size_t tokens) {
+                           size_t rows, size_t tokens) {
     Floats strands[LANES] = {0};
     Lookahead ahead = dots->ahead;
-    size_t rows = LANES / tokens;
+    size_t step = rows * LANES * item_bytes(type);
     for (; column < end; column += LANES) {
-        advance(&ahead);
+        /* For one token, a single stream in the file's order is fastest. */
+        if (tokens == 1) prefetch(dots->rows.at[0], dots->lead + column / LANES * step, step);
+        else advance(&ahead);
         UNROLLED_FOR (size_t r = 0; r < rows; r++) {
             Floats weights = load_weights(type, dots->rows.at[r] + column * item_bytes(type));
             UNROLLED_FOR (size_t t = 0; t < tokens; t++) {
@@ -92,56 +100,86 @@ INLINE void shaped_strands(Square *sums, Dots *dots, size_t column, size_t end, 
             }
         }
     }
-    UNROLLED_FOR (size_t i = 0; i < LANES; i++) sums->vectors[i] = strands[i];
+    UNROLLED_FOR (size_t i = 0; i < rows * tokens; i++) sums->vectors[i] = strands[i];
     dots->ahead = ahead;
 }
 
-INLINE void typed_strands(Square *sums, Dots *dots, size_t column, size_t end, WeightType type) {
-    if (dots->tokens == 1) shaped_strands(sums, dots, column, end, type, 1);
-    else shaped_strands(sums, dots, column, end, type, DOT_TOKENS);
+/* Enough rows to take a cache line at each step. */
+INLINE size_t solo_rows(WeightType type) {
+    return min_size(LANES, CACHE_LINE / (LANES * item_bytes(type)));
 }
 
-OUTLINE Floats dot_products(Dots *dots, size_t columns) {
-    Floats total = {0};
+INLINE void typed_strands(Square *sums, Dots *dots, size_t column, size_t end, WeightType type) {
+    if (dots->n_tokens == 1) shaped_strands(sums, dots, column, end, type, solo_rows(type), 1);
+    else shaped_strands(sums, dots, column, end, type, DOT_ROWS, DOT_TOKENS);
+}
+
+/* Adds each vector's lanes to its total, in order. For a full square a transposition is faster. */
+INLINE void add_strands(float *totals, const Square *sums, size_t count) {
+    if (count == LANES) {
+        Square strands;
+        Floats total = load(totals);
+        transpose(sums, (float *)strands.vectors, LANES);
+        UNROLLED_FOR (size_t strand = 0; strand < LANES; strand++) total += strands.vectors[strand];
+        store(totals, total);
+        return;
+    }
+    for (size_t i = 0; i < count; i++) {
+        float total = totals[i];
+        UNROLLED_FOR (size_t strand = 0; strand < LANES; strand++)
+            total += sums->vectors[i][strand];
+        totals[i] = total;
+    }
+}
+
+/* Adds row r times token t to totals[t * n_rows + r]. */
+OUTLINE void dot_products(float *totals, Dots *dots, size_t columns) {
+    size_t count = dots->n_rows * dots->n_tokens;
     for (size_t start = 0; start < columns; start += FLOAT_CHUNK) {
         size_t end = min_size(start + FLOAT_CHUNK, columns), whole = end / LANES * LANES;
-        Square sums, other;
+        Square sums, last;
         if (dots->type == TYPE_F32) typed_strands(&sums, dots, start, whole, TYPE_F32);
         else if (dots->type == TYPE_F16) typed_strands(&sums, dots, start, whole, TYPE_F16);
         else typed_strands(&sums, dots, start, whole, TYPE_BF16);
         if (whole < end) {
-            load_square(&other, dots->type, &dots->rows, whole, end);
-            for (size_t i = 0, rows = LANES / dots->tokens; i < LANES; i++) {
-                Floats x = load(dots->x + i / rows * dots->x_stride + whole);
-                sums.vectors[i] = fused(x, other.vectors[i % rows], sums.vectors[i]);
+            load_square(&last, dots->type, &dots->rows, whole, end);
+            for (size_t i = 0; i < count; i++) {
+                Floats x = load(dots->x + i / dots->n_rows * dots->x_stride + whole);
+                sums.vectors[i] = fused(x, last.vectors[i % dots->n_rows], sums.vectors[i]);
             }
         }
-        transpose(&sums, (float *)other.vectors, LANES);
-        for (size_t strand = 0; strand < LANES; strand++) total += other.vectors[strand];
+        add_strands(totals, &sums, count);
     }
-    return total;
+}
+
+KERNEL void stream_one_token(const Matrix *matrix, const Panel *panel, const Input *input,
+                             float *out) {
+    size_t stride = row_bytes(matrix), count = solo_rows(matrix->type);
+    Dots dots = {.type = matrix->type, .n_rows = count, .n_tokens = 1, .x = input->data};
+    dots.lead = (count - 1) * stride + SOLO_LOOKAHEAD;
+    memset(out, 0, PANEL_ROWS * sizeof(float));
+    for (size_t row = panel->first; row < panel->end; row += count, out += count) {
+        find_rows(&dots.rows, matrix->data, stride, row, panel->end);
+        dot_products(out, &dots, matrix->columns);
+    }
 }
 
 KERNEL void stream_floats(const Matrix *matrix, const Panel *panel, const Input *input,
                           float *out) {
-    enum { DOT_ROWS = LANES / DOT_TOKENS };
     size_t n_tokens = input->n_tokens, columns = matrix->columns, stride = row_bytes(matrix);
-    size_t passes = n_tokens == 1 ? 1 : round_up(n_tokens, DOT_TOKENS);
-    Dots dots = {.type = matrix->type, .x_stride = round_up(columns, LANES), .x = input->data};
-    dots.tokens = n_tokens == 1 ? 1 : DOT_TOKENS;
-    for (size_t row = panel->first; row < panel->end; row += LANES, out += LANES) {
-        dots.ahead = look_ahead(matrix, panel, row, LANES, passes * ceil_div(columns, LANES));
-        for (size_t r = 0; r < LANES; r += LANES / dots.tokens) {
-            find_rows(&dots.rows, matrix->data, stride, row + r, panel->end);
-            for (size_t t = 0; t < n_tokens; t += DOT_TOKENS) {
-                dots.x = (const float *)input->data + t * dots.x_stride;
-                Floats results = dot_products(&dots, columns);
-                if (n_tokens == 1) store(out, results);
-                else
-                    UNROLLED_FOR (size_t i = 0; i < DOT_TOKENS; i++)
-                        memcpy(out + (t + i) * PANEL_ROWS + r, (float *)&results + i * DOT_ROWS,
-                               DOT_ROWS * sizeof(float));
-            }
+    size_t steps = round_up(n_tokens, DOT_TOKENS) * ceil_div(columns, LANES);
+    Dots dots = {.type = matrix->type, .n_rows = DOT_ROWS, .n_tokens = DOT_TOKENS};
+    dots.x_stride = round_up(columns, LANES);
+    for (size_t row = panel->first; row < panel->end; row += DOT_ROWS, out += DOT_ROWS) {
+        if (row % LANES == panel->first % LANES)
+            dots.ahead = look_ahead(matrix, panel, row, LANES, steps);
+        find_rows(&dots.rows, matrix->data, stride, row, panel->end);
+        for (size_t t = 0; t < n_tokens; t += DOT_TOKENS) {
+            dots.x = (const float *)input->data + t * dots.x_stride;
+            float totals[LANES] = {0};
+            dot_products(totals, &dots, columns);
+            UNROLLED_FOR (size_t i = 0; i < DOT_TOKENS; i++)
+                memcpy(out + (t + i) * PANEL_ROWS, totals + i * DOT_ROWS, DOT_ROWS * sizeof(float));
         }
     }
 }
@@ -192,6 +230,8 @@ KERNEL void multiply_floats(const Matrix *matrix, const Panel *panel, const Inpu
         for (size_t r = 0; r < whole.end; r++)
             decode_row(matrix, panel->first + r, rows + r * matrix->columns);
         multiply_floats(&decoded, &whole, input, out, scratch);
+    } else if (input->n_tokens == 1) {
+        stream_one_token(matrix, panel, input, out);
     } else if (input->n_tokens <= FEW_FLOAT_TOKENS) {
         stream_floats(matrix, panel, input, out);
     } else {
