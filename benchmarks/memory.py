@@ -23,7 +23,8 @@ def job_name(process: psutil.Process) -> str | None:
     """Of the job that a process is, or belongs to."""
     for each in (process, *process.parents()):
         if JOB_MODULE in (words := each.cmdline()):
-            return words[words.index(JOB_MODULE) + 3].removeprefix("logs/").removesuffix(".log")
+            log = str(words[words.index(JOB_MODULE) + 3])
+            return log.removeprefix("logs/").removesuffix(".log")
     return None
 
 
