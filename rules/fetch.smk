@@ -29,8 +29,8 @@ rule verify_checklist:
     priority: 1
     conda:
         ENVIRONMENT
-    # It claims no core, or a large export, which claims them all, would wait for it.
-    threads: 0
+    # On one machine it claims no core, or a large export, which claims them all, would wait for it.
+    threads: 1 if project.on_cluster else 0
     resources:
         **project.resources("checklist"),
     shell:

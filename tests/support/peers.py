@@ -37,8 +37,13 @@ class LlamaCpp:
 
     def continuation(self, model, prompt, tokens):
         greedy = ["--temp", 0, "-n", tokens, "-no-cnv", "--no-display-prompt"]
-        text = self.run("completion", "-m", model, "-p", prompt, *greedy, *_PLAIN, *FLOAT32_CACHE)
-        return text.decode(errors="replace").removesuffix("\n\n").removesuffix(" [end of text]\n")
+        arguments = ["-m", model, "-p", prompt, *greedy, *_PLAIN, *FLOAT32_CACHE]
+        # On a busy machine the program can exit before its printing thread is through.
+        for _ in range(10):
+            text = self.run("completion", *arguments).decode(errors="replace")
+            if text.endswith("\n\n"):
+                return text.removesuffix("\n\n").removesuffix(" [end of text]\n")
+        raise AssertionError(f"llama-completion never printed its closing lines: {text!r}")
 
     def logits(self, model, text, *options):
         """The text's ids, and a row of logits for each."""

@@ -97,6 +97,10 @@ class Project:
         return f"PYTHONPATH={IMPORT_DIR} {python} -P -m llamake.pipeline"
 
     @property
+    def on_cluster(self) -> bool:
+        return self.workflow.resource_settings.nodes is not None
+
+    @property
     def variant_names(self) -> list[str]:
         return list(dict.fromkeys(variant.name for variant in self.variants))
 
@@ -173,9 +177,9 @@ class Project:
 
     def _limit_to_machine(self) -> None:
         """Snakemake takes --cores at its word, and without a total, mem_mb limits nothing."""
-        settings = self.workflow.resource_settings
-        if settings.nodes is not None:  # a cluster, whose scheduler knows its machines
+        if self.on_cluster:  # whose scheduler knows its machines
             return
+        settings = self.workflow.resource_settings
         if settings.cores is not None:
             self.workflow.register_resource("_cores", min(settings.cores, usable_cores()))
         if "mem_mb" not in self.workflow.global_resources:
