@@ -129,6 +129,14 @@ def test_what_cannot_be_built_is_refused_before_any_export(project, tmp_path):
     assert "Remove f32.bin from `exports`" in text and "export f32.gguf" not in text
 
 
+def test_the_doctor_knows_what_another_folder_has_cached(project, sources, tmp_path):
+    project.build("plain")
+    other = Project(tmp_path / "other", project.cache)
+    other.configure({"plain": sources["plain"]}, exports=["q8_0.gguf", "q4_0.gguf"])
+    artifacts = json.loads(other.llamake("doctor", "--json"))["artifacts"]
+    assert [artifact["present"] for artifact in artifacts] == [True, False]
+
+
 def test_a_missing_compiler_is_named_with_its_remedy(project):
     project.environment["CC"] = "no-such-compiler"
     assert "No C compiler was found" in project.fail()

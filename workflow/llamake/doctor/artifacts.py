@@ -7,11 +7,9 @@ from llamake.checkpoint.files import is_weight_file
 from llamake.doctor.findings import Findings
 from llamake.errors import HubUnreachable
 from llamake.export.writer import check_exportable
-from llamake.files import read_json
 from llamake.machine import available_memory, free_disk, require_disk
-from llamake.pipeline.job import StepRun
+from llamake.pipeline.inventory import cached_exports
 from llamake.pipeline.preview import NotKnownYet, preview
-from llamake.pipeline.reconcile import source_signatures
 from llamake.pipeline.sizing import MB, export_bytes, job_needs
 from llamake.pipeline.source import open_at, setting_files
 from llamake.pipeline.space import SOURCE_BYTES_PER_WEIGHT
@@ -52,27 +50,17 @@ def _artifacts(variant: Variant, store: Store) -> list[tuple[Artifact, Path]]:
         for export in variant.exports:
             check_exportable(checkpoint, export)
     parameters, cache = preview(variant, store).parameters, store.writable.location
-    placed = []
+    placed, cached = [], cached_exports(variant, store)
     for export in variant.exports:
         steps = ("export", "reference", "smoke")
         memory = MB * max(job_needs(step, parameters, export).mem_mb for step in steps)
         name, size = str(variant.weight_file(export)), export_bytes(parameters, export)
-        placed.append((Artifact(name, size, memory, _is_built(variant, export, store)), cache))
+        placed.append((Artifact(name, size, memory, export in cached), cache))
     if variant.path or all(artifact.present for artifact, _ in placed):
         return placed
     folder, downloaded = _download(variant, cache)
     size = SOURCE_BYTES_PER_WEIGHT * parameters
     return [(Artifact(f"download of {variant.label}", size, 0, downloaded), folder), *placed]
-
-
-def _is_built(variant: Variant, export: str, store: Store) -> bool:
-    last = StepRun.read(variant.step_file(f"export {export}"))
-    if not last or not variant.request_file.exists():
-        return False
-    request = read_json(variant.request_file)
-    built = Variant(**request["variant"])._replace(exports=variant.exports, smoke=variant.smoke)
-    is_same = built == variant and request["files"] == source_signatures(variant)
-    return is_same and store.lookup(last.recipe.key, rehash=False) is not None
 
 
 def _download(variant: Variant, cache: Path) -> tuple[Path, bool]:

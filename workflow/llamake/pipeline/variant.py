@@ -55,6 +55,11 @@ class Variant(NamedTuple):
         return self.receipt("fetch")
 
     @property
+    def revision_note(self) -> Path:
+        """What an unpinned revision was last resolved to."""
+        return self.state / "revision.json"
+
+    @property
     def manifest_file(self) -> Path:
         return self.results / "manifest.json"
 

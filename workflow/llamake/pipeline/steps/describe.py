@@ -8,6 +8,7 @@ from llamake.export.targets import BIN_VERSIONS
 from llamake.files import json_bytes, read_json
 from llamake.pipeline.job import Job
 from llamake.pipeline.source import Source, is_named_instruct, opened_checkpoint
+from llamake.pipeline.variant import Variant
 from llamake.store.code import code_digests
 from llamake.store.digests import digest_bytes
 from llamake.store.records import Recipe
@@ -15,6 +16,8 @@ from llamake.store.store import Staging
 
 if TYPE_CHECKING:
     from llamake.checkpoint.model import Checkpoint
+
+OUTPUT = "description"
 
 
 def _refusals(checkpoint: "Checkpoint") -> dict[str, str]:
@@ -44,19 +47,23 @@ def _description(checkpoint: "Checkpoint") -> dict[str, Any]:
     }
 
 
-def describe(job: Job, source: Source) -> dict[str, Any]:
-    variant = job.variant
-    overrides = {
+def _overrides(variant: Variant) -> dict[str, Any]:
+    return {
         "chat": "file" if variant.chat_file else variant.chat,
         "context_length": variant.context_length,
         "rope_scaling": variant.rope_scaling,
     }
-    parameters = overrides | {"named_instruct": is_named_instruct(variant)}
 
+
+def recipe(variant: Variant, source: Source) -> Recipe:
+    parameters = _overrides(variant) | {"named_instruct": is_named_instruct(variant)}
+    return Recipe("inspect", code_digests(__name__), source.inputs, parameters, {})
+
+
+def describe(job: Job, source: Source) -> dict[str, Any]:
     def build(staging: Staging) -> None:
         with opened_checkpoint(job, source) as checkpoint:
-            description = _description(checkpoint) | {"overrides": overrides}
-        staging.output("description").write_bytes(json_bytes(description))
+            description = _description(checkpoint) | {"overrides": _overrides(job.variant)}
+        staging.output(OUTPUT).write_bytes(json_bytes(description))
 
-    recipe = Recipe("inspect", code_digests(__name__), source.inputs, parameters, {})
-    return dict(read_json(job.obtain(recipe, build).path("description")))
+    return dict(read_json(job.obtain(recipe(job.variant, source), build).path(OUTPUT)))

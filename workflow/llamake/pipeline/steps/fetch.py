@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,12 @@ from llamake.files import json_bytes, read_json, write_file
 from llamake.pipeline.job import Job
 from llamake.pipeline.source import Source, open_at, setting_files
 from llamake.pipeline.steps.describe import describe
+from llamake.pipeline.variant import Variant
 from llamake.store.code import code_digests
 from llamake.store.records import Recipe
 from llamake.store.store import Staging
 
+OUTPUT = "digests"
 QUICK_HASH_BYTES = 1 << 30
 
 
@@ -22,31 +25,40 @@ def _digests(job: Job, files: dict[str, Path]) -> dict[str, str]:
     return {role: job.store.memo.digest(file) for role, file in files.items()}
 
 
-def _cached_digests(
-    job: Job, origin: dict[str, Any], download: Callable[[], Path]
-) -> dict[str, str]:
+def download_recipe(variant: Variant, commit: str | None) -> Recipe:
+    origin = {"urls": variant.urls} if variant.urls else {"hub": variant.hub, "commit": commit}
+    return Recipe("download", code_digests("llamake.checkpoint.files"), {}, origin, {})
+
+
+def _cached_digests(job: Job, commit: str | None, download: Callable[[], Path]) -> dict[str, str]:
     def build(staging: Staging) -> None:
         digests = _digests(job, checkpoint_files(download()))
-        staging.output("digests").write_bytes(json_bytes(digests))
+        staging.output(OUTPUT).write_bytes(json_bytes(digests))
 
-    recipe = Recipe("download", code_digests("llamake.checkpoint.files"), {}, origin, {})
-    return dict(read_json(job.obtain(recipe, build).path("digests")))
+    return dict(read_json(job.obtain(download_recipe(job.variant, commit), build).path(OUTPUT)))
+
+
+def known_commit(variant: Variant) -> str | None:
+    """The pinned commit, or else the one that the revision named at this project's last build."""
+    if variant.revision and re.fullmatch("[0-9a-f]{40}", variant.revision):
+        return variant.revision
+    with suppress(LlamakeError, ValueError, TypeError):
+        repo, revision, commit = read_json(variant.revision_note)
+        return str(commit) if (repo, revision) == (variant.hub, variant.revision) else None
+    return None
 
 
 def _resolve(job: Job, repo: str) -> str:
-    revision = job.variant.revision
-    if revision and re.fullmatch("[0-9a-f]{40}", revision):
-        return revision
+    revision, known = job.variant.revision, known_commit(job.variant)
+    if known and known == revision:
+        return known
     from llamake.sources import hub
 
-    note = job.variant.state / "revision.json"
     try:
         commit, _ = hub.list_files(repo, revision)
     except HubUnreachable:
-        if note.exists() and (last := read_json(note))[:2] == [repo, revision]:
-            return str(last[2])
-        commit, _ = hub.list_downloaded_files(repo, revision)
-    write_file(note, json_bytes([repo, revision, commit]))
+        commit = known or hub.list_downloaded_files(repo, revision)[0]
+    write_file(job.variant.revision_note, json_bytes([repo, revision, commit]))
     return commit
 
 
@@ -62,7 +74,7 @@ def _from_hub(job: Job, repo: str) -> tuple[str, dict[str, str]]:
         return hub.download_files(repo, commit, wanted)
 
     try:
-        return commit, _cached_digests(job, {"hub": repo, "commit": commit}, download)
+        return commit, _cached_digests(job, commit, download)
     except HubUnreachable:
         from llamake.sources import hub, hub_cache
 
@@ -75,9 +87,7 @@ def _from_urls(job: Job, sha256s: dict[str, str]) -> dict[str, str]:
     from llamake.sources import urls
 
     folder = job.variant.state / "downloads"
-    return _cached_digests(
-        job, {"urls": sha256s}, lambda: urls.download_files(job.store, sha256s, folder)
-    )
+    return _cached_digests(job, None, lambda: urls.download_files(job.store, sha256s, folder))
 
 
 def _from_path(job: Job, path: Path) -> dict[str, str]:
