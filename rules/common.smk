@@ -17,7 +17,11 @@ wildcard_constraints:
 
 
 def job(name, *arguments, request="{input.request:q}"):
-    return " ".join([project.job_command, name, "{threads} {log:q}", request, *arguments])
+    # Ctrl-C while Python starts gives a traceback, so stderr is the log until the job is ready.
+    late_stderr = "3>&2 2>{log:q}"
+    return " ".join(
+        [project.job_command, name, "{threads} {log:q}", request, *arguments, late_stderr]
+    )
 
 
 def project_job(name, *arguments):

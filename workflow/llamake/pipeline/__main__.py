@@ -1,7 +1,8 @@
-"""Runs one job: `python -m llamake.pipeline STEP THREADS LOG [REQUEST [EXPORT]]`."""
+"""Runs one job: `python -m llamake.pipeline STEP THREADS LOG [REQUEST [EXPORT]] 3>&2`."""
 
 import atexit
 import os
+import signal
 import sys
 from contextlib import suppress
 from importlib import import_module
@@ -16,6 +17,7 @@ from llamake.store.locks import locked
 from llamake.store.store import Entry
 
 INTERRUPTED = 130
+TERMINAL = 3  # the descriptor on which rules/common.smk hands over the real stderr
 
 # A job's module under steps/, and its function. Imported late: most jobs are quick cache hits.
 JOBS = {
@@ -64,7 +66,7 @@ def main(name: str, threads: str, log_name: str, request: str = "", *arguments: 
             file.write(line + "\n")
 
     try:
-        log.write_bytes(b"")
+        os.dup2(TERMINAL, sys.stderr.fileno())
         # A build that follows a killed one waits on this lock for the jobs that outlived it.
         with locked(JOBS_LOCK, shared=True):
             job = Job(
@@ -77,8 +79,6 @@ def main(name: str, threads: str, log_name: str, request: str = "", *arguments: 
         write_log(f"Error: {cause}")
         _report(f"{subject}: {cause}", log)
         return 1
-    except KeyboardInterrupt:
-        return INTERRUPTED
     except Exception:
         import traceback
 
@@ -90,7 +90,11 @@ def main(name: str, threads: str, log_name: str, request: str = "", *arguments: 
 if __name__ == "__main__":
     # numpy's BLAS, which no step uses, would spin a thread per core as it loads.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    status = main(*sys.argv[1:])
+    try:
+        status = main(*sys.argv[1:])
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    except KeyboardInterrupt:
+        status = INTERRUPTED
     # Unloading torch takes a quarter of a small model's reference job.
     atexit._run_exitfuncs()
     os._exit(status)

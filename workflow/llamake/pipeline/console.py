@@ -15,16 +15,20 @@ ROUTINE_EVENTS = (
 ROUTINE_TEXTS = ("Select jobs to", "Using shell", "Conda environments: ignored")
 
 
-def _is_worth_reading(record: logging.LogRecord) -> bool:
-    event, text = str(getattr(record, "event", "")), str(record.msg)
-    if event == "job_error" or "CalledProcessError in file" in text:
-        # A job that was killed, say for want of memory, could give no reason of its own.
-        return not any(FAILURES_DIR.glob("*"))
-    return event not in ROUTINE_EVENTS and not text.startswith(ROUTINE_TEXTS)
+class _WorthReading(logging.Filter):
+    interrupted = False
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        event, text = str(getattr(record, "event", "")), str(record.msg)
+        self.interrupted |= text.startswith("Terminating processes on user request")
+        if event == "job_error" or "CalledProcessError in file" in text:
+            # A job that was killed, say for want of memory, could give no reason of its own.
+            return not self.interrupted and not any(FAILURES_DIR.glob("*"))
+        return event not in ROUTINE_EVENTS and not text.startswith(ROUTINE_TEXTS)
 
 
 def mute_routine_messages() -> None:
     """On the terminal only: Snakemake's log file and logger plugins still get everything."""
     for handler in logging.getLogger("snakemake.logging").handlers:
         if getattr(handler, "name", None) == "DefaultStreamHandler":
-            handler.addFilter(_is_worth_reading)
+            handler.addFilter(_WorthReading())
