@@ -30,7 +30,7 @@ def project_job(name, *arguments):
 
 
 def artifacts(wildcards):
-    return project.artifacts(project.variant(wildcards))
+    return project.variant(wildcards).artifacts
 
 
 def companions(wildcards):

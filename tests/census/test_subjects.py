@@ -69,7 +69,7 @@ def test_llama_3s_feed_forward_follows_from_its_params(tmp_path):
     (tmp_path / "params.json").write_text(
         json.dumps(params | {"ffn_dim_multiplier": 1.3, "multiple_of": 1024})
     )
-    assert preview(variant(path=str(tmp_path)), Store()).parameters == 8_030_261_248
+    assert preview(variant(path=str(tmp_path)), Store()).architecture.parameters == 8_030_261_248
 
 
 def test_of_a_source_by_urls_only_the_settings_are_fetched(tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """Every property of a model that changes what it computes."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -40,6 +41,10 @@ class Architecture:
     def rope_interleaved(self) -> bool:
         """Whether RoPE pairs rows (0, 1) of a head, Meta's order, or rows (0, head_size / 2)."""
         return self.family == "llama"
+
+    @property
+    def parameters(self) -> int:
+        return sum(map(math.prod, self.tensor_shapes().values()))
 
     def rope_frequencies(self) -> NDArray[np.float64]:
         """Radians per position for each of the head_size / 2 pairs, scaling included."""

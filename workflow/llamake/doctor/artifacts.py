@@ -49,7 +49,7 @@ def _artifacts(variant: Variant, store: Store) -> list[tuple[Artifact, Path]]:
         checkpoint = open_at(variant, Path(variant.path))
         for export in variant.exports:
             check_exportable(checkpoint, export)
-    parameters, cache = preview(variant, store).parameters, store.writable.location
+    parameters, cache = preview(variant, store).architecture.parameters, store.writable.location
     placed, cached = [], cached_exports(variant, store)
     for export in variant.exports:
         steps = ("export", "reference", "smoke")

@@ -1,6 +1,5 @@
 """A variant's architecture without its weights, for the census and the doctor."""
 
-import math
 import tempfile
 from collections.abc import Collection
 from pathlib import Path
@@ -30,10 +29,6 @@ class Preview(NamedTuple):
     architecture: Architecture
     dtype: str  # PyTorch's name for the type of the weights
     origin: str  # where the figures came from
-
-    @property
-    def parameters(self) -> int:
-        return sum(map(math.prod, self.architecture.tensor_shapes().values()))
 
 
 def preview(variant: Variant, store: Store) -> Preview:

@@ -32,7 +32,6 @@ from llamake.pipeline.sizing import MB, Needs, job_needs
 from llamake.pipeline.source import Source
 from llamake.pipeline.space import require_room
 from llamake.pipeline.steps.dist import SUMS
-from llamake.pipeline.steps.fetch import identify
 from llamake.pipeline.summary import closing_table
 from llamake.pipeline.variant import Variant
 from llamake.progress import say
@@ -110,15 +109,10 @@ class Project:
     def variant(self, wildcards: Any) -> Variant:
         return self._by_label[f"{wildcards.model}/{wildcards.variant}"]
 
-    def artifacts(self, variant: Variant) -> list[Path]:
-        """The results that are known before the source is read."""
-        files = (variant.weight_file, variant.smoke_file)
-        return [variant.results / "tokenizer.gguf", *(f(e) for e in variant.exports for f in files)]
-
     def files_of(self, target: str) -> list[Path]:
         files = [project_receipt("core")]
         for variant in self.variants_of(target):
-            files += [*self.artifacts(variant), variant.manifest_file]
+            files += [*variant.artifacts, variant.manifest_file]
             files += [variant.dist / SUMS] if target == "dist" else []
         return files
 
@@ -159,7 +153,7 @@ class Project:
                         )
                     planned.setdefault(variant.label, []).append(export)
             requests = {self._by_label[label].request_file: e for label, e in planned.items()}
-            require_room({Job(r, 1, lambda _: None): e for r, e in requests.items()}, identify)
+            require_room({Job(r, 1, lambda _: None): e for r, e in requests.items()})
 
     def on_success(self) -> None:
         labels = {

@@ -91,10 +91,7 @@ def _verdicts(variant: Variant, generation: str, store: Store) -> Iterator[bool]
             yield store.lookup(receipt["key"], rehash=False) is not None
 
     objects = _published_objects(variant, store)
-    results = [variant.results / "tokenizer.gguf", *objects]
-    results += [
-        file(e) for e in variant.exports for file in (variant.weight_file, variant.smoke_file)
-    ]
+    results = {*variant.artifacts, *objects}
     for result in filter(looks_current, results):
         yield _links_to(result, objects.get(result))
     if looks_current(variant.manifest_file):

@@ -1,7 +1,6 @@
 """Refuses a build that cannot fit on the disk, before it starts."""
 
-import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from llamake.checkpoint.files import HF_CONFIG, checkpoint_files, is_meta_layout, is_weight_file
@@ -11,6 +10,7 @@ from llamake.pipeline.job import Job
 from llamake.pipeline.sizing import export_bytes
 from llamake.pipeline.source import Source
 from llamake.pipeline.steps import export
+from llamake.pipeline.steps.fetch import identify
 
 SOURCE_BYTES_PER_WEIGHT = 2
 
@@ -34,7 +34,7 @@ def _missing_bytes(job: Job, source: Source, exports: Iterable[str], counted: se
     return total
 
 
-def require_room(planned: Mapping[Job, list[str]], identify: Callable[[Job], Source]) -> None:
+def require_room(planned: Mapping[Job, list[str]]) -> None:
     """For the exports that each job's variant is about to need, from sources on this machine."""
     local = {job: exports for job, exports in planned.items() if job.variant.path}
     if not local:
@@ -54,7 +54,7 @@ def require_room_for_download(job: Job, snapshot: Path, wanted: list[str]) -> No
         return  # params.json does not give the size; each download and export checks for itself
     from llamake.checkpoint.huggingface import read_architecture
 
-    parameters = sum(map(math.prod, read_architecture(snapshot).tensor_shapes().values()))
+    parameters = read_architecture(snapshot).parameters
     weights = [name for name in wanted if is_weight_file(name)]
     absent = sum(not (snapshot / name).exists() for name in weights) / len(weights)
     download = int(absent * SOURCE_BYTES_PER_WEIGHT * parameters)

@@ -99,6 +99,12 @@ class Variant(NamedTuple):
             "licence",
         ]
 
+    @property
+    def artifacts(self) -> list[Path]:
+        """The results that are known before the source is read."""
+        files = (self.weight_file, self.smoke_file)
+        return [self.results / "tokenizer.gguf", *(f(e) for e in self.exports for f in files)]
+
     def weight_file(self, export: str) -> Path:
         return self.results / f"model.{export}"
 

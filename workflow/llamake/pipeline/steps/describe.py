@@ -1,6 +1,5 @@
 """Opens a checkpoint once, so that later steps and other machines know it without its files."""
 
-import math
 from typing import TYPE_CHECKING, Any
 
 from llamake.errors import LlamakeError
@@ -40,7 +39,7 @@ def _description(checkpoint: "Checkpoint") -> dict[str, Any]:
     return {
         "format": checkpoint.format,
         "architecture": asdict(checkpoint.architecture),
-        "parameters": sum(map(math.prod, checkpoint.architecture.tensor_shapes().values())),
+        "parameters": checkpoint.architecture.parameters,
         "template": template and digest_bytes(template.encode(errors="surrogatepass")),
         "inferred": checkpoint.inferred,
         "refusals": _refusals(checkpoint),
