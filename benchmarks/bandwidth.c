@@ -2,6 +2,7 @@
  * several ways of reading, each taken at its median. */
 #define _GNU_SOURCE
 #include <pthread.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,22 +15,33 @@ enum { BYTES = 1 << 30, LINE = 64, PASSES = 7, MAX_THREADS = 1024 };
 typedef uint64_t Line __attribute__((vector_size(LINE)));
 
 typedef struct {
+    size_t streams, lookahead; /* in lines; 0 for no prefetch */
+    bool non_temporal;
+} Way;
+
+static const Way WAYS[] = {{1, 0, false}, {1, 32, false}, {1, 64, true}, {1, 128, true},
+                           {4, 0, false}, {4, 32, false}, {4, 32, true}};
+
+typedef struct {
     const Line *start;
-    size_t lines, streams, lookahead;
+    size_t lines;
+    Way way;
     uint64_t sum;
     pthread_t handle;
 } Reader;
 
 /* Streams are a little less than a power of two apart, or they would share cache sets. */
-static size_t stream_lines(const Reader *reader) { return reader->lines / reader->streams - 197; }
+static size_t stream_lines(const Reader *reader) { return reader->lines / reader->way.streams - 197; }
 
 static void *read_lines(void *argument) {
     Reader *reader = argument;
+    const Way way = reader->way;
     size_t length = stream_lines(reader);
     Line sum = {0};
     for (size_t stream = 0, i = 0; i < length; stream = 0, i++)
-        for (const Line *at = reader->start + i; stream < reader->streams; stream++, at += length) {
-            if (reader->lookahead) __builtin_prefetch(at + reader->lookahead);
+        for (const Line *at = reader->start + i; stream < way.streams; stream++, at += length) {
+            if (way.non_temporal) __builtin_prefetch(at + way.lookahead, 0, 0);
+            else if (way.lookahead) __builtin_prefetch(at + way.lookahead);
             sum ^= *at;
         }
     for (size_t i = 0; i < LINE / sizeof(uint64_t); i++) reader->sum ^= sum[i];
@@ -42,17 +54,17 @@ static double now(void) {
     return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
 }
 
-static double one_pass(const Line *memory, size_t threads, size_t streams, size_t lookahead) {
+static double one_pass(const Line *memory, size_t threads, Way way) {
     static Reader readers[MAX_THREADS];
     size_t lines = BYTES / LINE / threads;
     double started = now();
     for (size_t t = 0; t < threads; t++) {
-        readers[t] = (Reader){.start = memory + t * lines, lines, streams, lookahead};
+        readers[t] = (Reader){.start = memory + t * lines, lines, way};
         if (t > 0 && pthread_create(&readers[t].handle, NULL, read_lines, &readers[t])) exit(1);
     }
     read_lines(&readers[0]);
     for (size_t t = 1; t < threads; t++) pthread_join(readers[t].handle, NULL);
-    return (double)(threads * streams * stream_lines(readers) * LINE) / (now() - started);
+    return (double)(threads * way.streams * stream_lines(readers) * LINE) / (now() - started);
 }
 
 static int ascending(const void *a, const void *b) {
@@ -68,13 +80,11 @@ int main(int argc, char **argv) {
 #endif
     memset(memory, 1, BYTES);
     double best = 0;
-    for (size_t streams = 1; streams <= 4; streams *= 4)
-        for (size_t lookahead = 0; lookahead <= 32; lookahead += 32) {
-            double rates[PASSES];
-            for (size_t i = 0; i < PASSES; i++)
-                rates[i] = one_pass(memory, threads, streams, lookahead);
-            qsort(rates, PASSES, sizeof *rates, ascending);
-            if (rates[PASSES / 2] > best) best = rates[PASSES / 2];
-        }
+    for (size_t way = 0; way < sizeof WAYS / sizeof *WAYS; way++) {
+        double rates[PASSES];
+        for (size_t i = 0; i < PASSES; i++) rates[i] = one_pass(memory, threads, WAYS[way]);
+        qsort(rates, PASSES, sizeof *rates, ascending);
+        if (rates[PASSES / 2] > best) best = rates[PASSES / 2];
+    }
     printf("%.0f\n", best);
 }
