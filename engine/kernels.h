@@ -33,11 +33,17 @@ static inline size_t scratch_bytes(size_t columns) {
     return (PANEL_ROWS * (FLOAT_CHUNK + MAX_LANES) + PANEL_ROWS * columns) * sizeof(float);
 }
 
+typedef struct {
+    const uint8_t *start;
+    size_t bytes;
+} Span;
+
 /* Up to PANEL_ROWS rows [first, end) of a matrix, and the tokens to multiply them with. */
 typedef struct {
     size_t first, end;
     size_t first_token, n_tokens; /* the first is a multiple of TOKEN_RUN */
-    const uint8_t *next;          /* the weights that will be wanted after these */
+    Span next;                    /* the weights that will be wanted after these */
+    bool once;                    /* the weights are best fetched past the shared cache */
 } Panel;
 
 /* One way to multiply a matrix with a batch. */
@@ -101,5 +107,8 @@ typedef struct {
 
 /* The index-th table that this processor runs, slowest first. NULL past the last. */
 const Kernels *find_kernels(size_t index);
+
+/* Whether this processor streams memory faster with non-temporal prefetches. */
+bool prefers_non_temporal(void);
 
 #endif

@@ -48,7 +48,10 @@ static Panel find_panel(const Job *job, const Linear *linear, size_t share, size
     for (index %= panels; index * PANEL_ROWS >= linear->matrices[*matrix]->rows; ++*matrix)
         index -= ceil_div(linear->matrices[*matrix]->rows, PANEL_ROWS);
 
-    Panel panel = {index * PANEL_ROWS, (index + 1) * PANEL_ROWS, 0, job->n_tokens, NULL};
+    Panel panel = {.first = index * PANEL_ROWS,
+                   .end = (index + 1) * PANEL_ROWS,
+                   .n_tokens = job->n_tokens,
+                   .once = job->pass->core->read_once};
     if (job->n_tokens >= MANY_TOKENS) {
         panel.first_token = slice_token(job, group, first);
         panel.n_tokens = slice_token(job, group, end) - panel.first_token;
@@ -60,17 +63,18 @@ static Panel find_panel(const Job *job, const Linear *linear, size_t share, size
     return panel;
 }
 
-static const uint8_t *find_row(const Matrix *matrix, size_t row) {
-    return matrix->data + min_size(row, matrix->rows) * row_bytes(matrix);
+static Span find_weights(const Matrix *matrix, const Panel *panel) {
+    size_t first = min_size(panel->first, panel->end), stride = row_bytes(matrix);
+    return (Span){matrix->data + first * stride, (panel->end - first) * stride};
 }
 
 /* What a thread reads after the step-th panel of its share, in this product or the next. */
-static const uint8_t *find_next(const Job *job, size_t share, size_t step) {
+static Span find_next(const Job *job, size_t share, size_t step) {
     const Linear *linear = job->linear;
     size_t matrix;
     Panel panel = find_panel(job, linear, share, step + 1, &matrix);
     if (panel.end == 0) panel = find_panel(job, linear = job->next, share, 0, &matrix);
-    return find_row(linear->matrices[matrix], panel.first);
+    return find_weights(linear->matrices[matrix], &panel);
 }
 
 static void multiply(const Job *job, const Matrix *matrix, const Panel *panel, float *out,
@@ -111,11 +115,11 @@ static void run_panel(const void *argument, size_t task, size_t thread) {
     if (panel.first >= panel.end || panel.n_tokens == 0) return;
 
     const Matrix *const *matrices = job->linear->matrices;
-    const uint8_t *next = find_next(job, share, step);
+    Span next = find_next(job, share, step);
     bool gated = job->linear->combine == SWIGLU;
     float *first = workspace->panel,
           *second = first + round_up(panel.n_tokens, TOKEN_RUN) * PANEL_ROWS;
-    panel.next = gated ? find_row(matrices[1], panel.first) : next;
+    panel.next = gated ? find_weights(matrices[1], &panel) : next;
     multiply(job, matrices[index], &panel, first, workspace);
     panel.next = next;
     if (gated) multiply(job, matrices[1], &panel, second, workspace);

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-enum { ALIGNMENT = 128 };
+enum { ALIGNMENT = 128, CACHE_BYTES_PER_THREAD = 16 << 20 };
 
 static void *carve(uintptr_t *cursor, size_t bytes) {
     void *start = (void *)*cursor;
@@ -39,10 +39,18 @@ static uintptr_t lay_out(Core *core, uintptr_t cursor) {
     return cursor;
 }
 
+/* Whether the weights will have left the caches by the time that the next token needs them. */
+static bool outgrows_caches(const Model *model, size_t threads) {
+    const Matrix *gate = &model->layers[0].ffn_gate;
+    size_t feed_forward_bytes = model->n_layers * 3 * gate->rows * row_bytes(gate);
+    return feed_forward_bytes / threads > CACHE_BYTES_PER_THREAD;
+}
+
 Core *core_create(const Model *model, size_t instruction_set, size_t threads) {
     Core *core = malloc(sizeof(Core));
     if (!core) return NULL;
     *core = (Core){.model = model, .kernels = find_kernels(instruction_set), .threads = threads};
+    core->read_once = prefers_non_temporal() && outgrows_caches(model, threads);
     /* Sized for the largest batch, but the system gives pages only to what gets used. */
     core->memory = calloc(lay_out(core, 0) + ALIGNMENT, 1);
     core->pool = pool_create(threads);

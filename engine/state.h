@@ -24,7 +24,8 @@ struct Core {
     const Kernels *kernels;
     Pool *pool;
     size_t threads;
-    void *memory; /* holds all that follows */
+    bool read_once; /* see Panel */
+    void *memory;   /* holds all that follows */
     Workspace *workspaces;
     float *x;                 /* (MAX_BATCH, dim): the residual stream */
     float *wide;              /* (MAX_BATCH, hidden_dim), or q, k and v of each token in turn */

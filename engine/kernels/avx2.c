@@ -8,6 +8,7 @@
 #define TILE_VECTORS 2
 #define BLOCK_TILE_TOKENS 4
 #define STEPS 16
+#define SOLO_KERNEL 1
 
 typedef int32_t Sum __attribute__((vector_size(32)));
 typedef Sum Operand;
@@ -64,14 +65,21 @@ INLINE void widen(Ints quad, Ints *out) {
     out[1] = (Ints)_mm256_srai_epi16((__m256i)quad, 8);
 }
 
-INLINE Ints narrow(Floats first, Floats second) {
-    __m256i shorts = _mm256_packs_epi32(_mm256_cvtps_epi32(first), _mm256_cvtps_epi32(second));
-    shorts = _mm256_permute4x64_epi64(shorts, 0xd8);
-    return (Ints)_mm256_shufflehi_epi16(_mm256_shufflelo_epi16(shorts, 0xd8), 0xd8);
+/* The even steps' pairs come first, then the odd steps'. */
+INLINE void narrow(uint8_t *out, const float *values, float factor) {
+    const Ints order = {0, 4, 2, 6, 1, 5, 3, 7};
+    UNROLLED_FOR (size_t half = 0; half < 2; half++, values += 2 * LANES, out += 16) {
+        __m256i shorts = _mm256_packs_epi32(_mm256_cvtps_epi32(load(values) * factor),
+                                            _mm256_cvtps_epi32(load(values + LANES) * factor));
+        shorts = _mm256_shufflehi_epi16(_mm256_shufflelo_epi16(shorts, 0xd8), 0xd8);
+        shorts = _mm256_permutevar8x32_epi32(shorts, (__m256i)order);
+        _mm_storeu_si128((void *)out, _mm256_castsi256_si128(shorts));
+        _mm_storeu_si128((void *)(out + 32), _mm256_extracti128_si256(shorts, 1));
+    }
 }
 
 INLINE Operand load_operand(const uint8_t *block, size_t step) {
-    return (Operand)splat(read_f32(block + 4 * step));
+    return (Operand)splat(read_f32(block + step % 2 * 32 + step / 2 * 4));
 }
 
 /* The empty asm stops GCC from putting off the additions until the products fill the stack. */
@@ -82,6 +90,25 @@ INLINE Sum multiply_add(Sum sum, Ints weights, Operand activations) {
 }
 
 INLINE Ints finish(Sum sum) { return sum; }
+
+INLINE Ints load_blocks(const uint8_t *const *blocks, size_t offset) {
+    return (Ints)load(*blocks + offset);
+}
+
+INLINE Ints load_operands(const uint8_t *block, size_t part) {
+    return (Ints)load(block + 32 * part);
+}
+
+INLINE __m256i sum_fours(const __m256i *in) {
+    return _mm256_hadd_epi32(_mm256_hadd_epi32(in[0], in[1]), _mm256_hadd_epi32(in[2], in[3]));
+}
+
+INLINE Ints sum_blocks(const Ints products[8]) {
+    __m256i a = sum_fours((const __m256i *)products), b = sum_fours((const __m256i *)products + 4);
+    return (Ints)_mm256_blend_epi32(a, b, 0xf0) + (Ints)_mm256_permute2x128_si256(a, b, 0x21);
+}
+
+INLINE Floats drop_four_lanes(Floats a) { return _mm256_permute2f128_ps(a, a, 1); }
 
 #include "vector_kernels.h"
 

@@ -8,6 +8,7 @@
 #define TILE_VECTORS 4
 #define BLOCK_TILE_TOKENS 3
 #define STEPS 16
+#define SOLO_KERNEL 1
 /* Zen has four vector pipes, of which two multiply. Five pairs of eight keep all four busy. */
 #define WINOGRAD_PAIRS 5
 
@@ -20,10 +21,11 @@ INLINE Floats fused(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b,
 INLINE Floats maximum(Floats a, Floats b) { return _mm512_max_ps(a, b); }
 INLINE float sum_lanes(Floats a) { return _mm512_reduce_add_ps(a); }
 INLINE float max_lane(Floats a) { return _mm512_reduce_max_ps(a); }
-INLINE Floats load_f16(const void *from) { return _mm512_cvtph_ps(_mm256_loadu_si256(from)); }
+INLINE __m256i load_32_bytes(const void *from) { return _mm256_loadu_si256(from); }
+INLINE Floats load_f16(const void *from) { return _mm512_cvtph_ps(load_32_bytes(from)); }
 
 INLINE Floats load_bf16(const void *from) {
-    return (Floats)_mm512_slli_epi32(_mm512_cvtepu16_epi32(_mm256_loadu_si256(from)), 16);
+    return (Floats)_mm512_slli_epi32(_mm512_cvtepu16_epi32(load_32_bytes(from)), 16);
 }
 
 INLINE void store_f16(void *to, Floats a) {
@@ -65,14 +67,17 @@ INLINE void widen(Ints quad, Ints *out) {
     out[1] = (Ints)_mm512_srai_epi16((__m512i)quad, 8);
 }
 
-INLINE Ints narrow(Floats first, Floats second) {
-    __m512i shorts = _mm512_packs_epi32(_mm512_cvtps_epi32(first), _mm512_cvtps_epi32(second));
-    shorts = _mm512_permutexvar_epi64(_mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7), shorts);
-    return (Ints)_mm512_shufflehi_epi16(_mm512_shufflelo_epi16(shorts, 0xd8), 0xd8);
+/* The even steps' pairs come first, then the odd steps'. */
+INLINE void narrow(uint8_t *out, const float *values, float factor) {
+    const Ints order = {0, 4, 8, 12, 2, 6, 10, 14, 1, 5, 9, 13, 3, 7, 11, 15};
+    __m512i shorts = _mm512_packs_epi32(_mm512_cvtps_epi32(load(values) * factor),
+                                        _mm512_cvtps_epi32(load(values + LANES) * factor));
+    shorts = _mm512_shufflehi_epi16(_mm512_shufflelo_epi16(shorts, 0xd8), 0xd8);
+    _mm512_storeu_si512(out, _mm512_permutexvar_epi32((__m512i)order, shorts));
 }
 
 INLINE Operand load_operand(const uint8_t *block, size_t step) {
-    return (Operand)splat(read_f32(block + 4 * step));
+    return (Operand)splat(read_f32(block + step % 2 * 32 + step / 2 * 4));
 }
 
 /* With the intrinsic, GCC 12 copies the sum to another register and back. */
@@ -85,12 +90,37 @@ INLINE Ints finish(Sum sum) { return sum; }
 INLINE Ints add_shorts(Ints a, Ints b) { return (Ints)_mm512_add_epi16((__m512i)a, (__m512i)b); }
 
 /* x0 * x1 over the pairs of steps that use Winograd's identity, wrapping. */
-INLINE int32_t paired_products(Ints block) {
-    __mmask16 even_steps = 0x5555 & ((1 << 2 * WINOGRAD_PAIRS) - 1);
-    __m512i sum =
-        _mm512_maskz_madd_epi16(even_steps, (__m512i)block, _mm512_srli_epi64((__m512i)block, 32));
-    return (int32_t)_mm512_reduce_add_epi64(sum);
+INLINE int32_t paired_products(const uint8_t *block) {
+    __m256i even = load_32_bytes(block), odd = load_32_bytes(block + 32);
+    __m256i products = _mm256_maskz_madd_epi16((1 << WINOGRAD_PAIRS) - 1, even, odd);
+    return (int32_t)_mm512_reduce_add_epi64(_mm512_cvtepu32_epi64(products));
 }
+
+INLINE Ints load_blocks(const uint8_t *const *blocks, size_t offset) {
+    __m512i first = _mm512_castsi256_si512(load_32_bytes(blocks[0] + offset));
+    return (Ints)_mm512_inserti64x4(first, load_32_bytes(blocks[1] + offset), 1);
+}
+
+INLINE Ints load_operands(const uint8_t *block, size_t part) {
+    return (Ints)_mm512_broadcast_i64x4(load_32_bytes(block + 32 * part));
+}
+
+INLINE Ints sum_blocks(const Ints products[8]) {
+    __m512i pairs[4], fours[2];
+    UNROLLED_FOR (size_t i = 0; i < 4; i++) {
+        __m512i a = (__m512i)products[2 * i], b = (__m512i)products[2 * i + 1];
+        pairs[i] = _mm512_add_epi32(_mm512_unpacklo_epi32(a, b), _mm512_unpackhi_epi32(a, b));
+    }
+    UNROLLED_FOR (size_t i = 0; i < 2; i++) {
+        __m512i a = pairs[2 * i], b = pairs[2 * i + 1];
+        fours[i] = _mm512_add_epi32(_mm512_unpacklo_epi64(a, b), _mm512_unpackhi_epi64(a, b));
+    }
+    const Ints halves = {0, 8, 1, 9, 2, 10, 3, 11, 16, 24, 17, 25, 18, 26, 19, 27};
+    return (Ints)_mm512_permutex2var_epi32(fours[0], (__m512i)halves, fours[1]) +
+           (Ints)_mm512_permutex2var_epi32(fours[0], (__m512i)(halves + 4), fours[1]);
+}
+
+INLINE Floats drop_four_lanes(Floats a) { return _mm512_shuffle_f32x4(a, a, 0x39); }
 
 #include "vector_kernels.h"
 

@@ -54,6 +54,15 @@ __attribute__((constructor)) static void list_kernels(void) {
 
 const Kernels *find_kernels(size_t index) { return index < n_tables ? tables[index] : NULL; }
 
+/* AMD's cores then skip the write to the third-level cache. Others are unmeasured. */
+bool prefers_non_temporal(void) {
+#if defined(__x86_64__)
+    return __builtin_cpu_is("amd");
+#else
+    return false;
+#endif
+}
+
 const char *core_instruction_set(size_t index) {
     return index < n_tables ? tables[index]->name : NULL;
 }

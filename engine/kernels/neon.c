@@ -15,9 +15,9 @@ INLINE void widen(Ints quad, Ints *out) {
     out[1] = (Ints)vshrq_n_s16((int16x8_t)quad, 8);
 }
 
-INLINE Ints narrow(Floats first, Floats second) {
+INLINE Ints arrange(int16x8_t shorts) {
     const uint8x16_t order = {0, 1, 4, 5, 2, 3, 6, 7, 8, 9, 12, 13, 10, 11, 14, 15};
-    return (Ints)vqtbl1q_s8((int8x16_t)round_to_shorts(first, second), order);
+    return (Ints)vqtbl1q_s8((int8x16_t)shorts, order);
 }
 
 INLINE Operand load_operand(const uint8_t *block, size_t step) {

@@ -38,6 +38,12 @@ INLINE Floats gather_f16(const Rows *rows, size_t offset) {
     return vcvt_f32_f16((float16x4_t)halves);
 }
 
-INLINE int16x8_t round_to_shorts(Floats first, Floats second) {
-    return vqmovn_high_s32(vqmovn_s32(vcvtnq_s32_f32(first)), vcvtnq_s32_f32(second));
+INLINE Ints arrange(int16x8_t shorts); /* as load_operand reads them */
+
+INLINE void narrow(uint8_t *out, const float *values, float factor) {
+    UNROLLED_FOR (size_t i = 0; i < BLOCK; i += 2 * LANES) {
+        int32x4_t first = vcvtnq_s32_f32(load(values + i) * factor);
+        int32x4_t second = vcvtnq_s32_f32(load(values + i + LANES) * factor);
+        store(out + 2 * i, (Floats)arrange(vqmovn_high_s32(vqmovn_s32(first), second)));
+    }
 }

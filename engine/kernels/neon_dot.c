@@ -18,9 +18,8 @@ typedef int8x8_t Operand; /* four low bytes, then four high bytes */
 INLINE void widen(Ints quad, Ints *out) { out[0] = quad; }
 
 /* A low byte that reads as negative has borrowed from the high one, which is paid back here. */
-INLINE Ints narrow(Floats first, Floats second) {
+INLINE Ints arrange(int16x8_t shorts) {
     const uint8x16_t order = {0, 2, 4, 6, 1, 3, 5, 7, 8, 10, 12, 14, 9, 11, 13, 15};
-    int16x8_t shorts = round_to_shorts(first, second);
     int16x8_t repaid = vaddq_s16(shorts, vshlq_n_s16(vandq_s16(shorts, vdupq_n_s16(0x80)), 1));
     return (Ints)vqtbl1q_s8((int8x16_t)repaid, order);
 }

@@ -11,6 +11,10 @@
 #define WINOGRAD_PAIRS 0 /* see block_tile */
 #endif
 
+#ifndef SOLO_KERNEL
+#define SOLO_KERNEL 0 /* see vector_solo.h, which needs an Operand to be a vector like Ints */
+#endif
+
 #define KERNEL static TARGET
 #define INLINE static inline __attribute__((always_inline)) TARGET
 #define OUTLINE static __attribute__((noinline)) TARGET /* copies would only slow the build */
@@ -42,9 +46,10 @@ INLINE Floats gather_f16(const Rows *rows, size_t offset);
 
 /* A block of 32 products takes STEPS calls of multiply_add, and its sum is exact.
  * `widen` turns four int8 weights a lane into the STEPS / 8 vectors that multiply_add takes.
- * `narrow` rounds 2 * LANES activations to 16 bits, in the order that load_operand reads. */
+ * `narrow` scales a block of activations and rounds it to 16 bits, in the order that load_operand
+ * reads. */
 INLINE void widen(Ints quad, Ints *out);
-INLINE Ints narrow(Floats first, Floats second);
+INLINE void narrow(uint8_t *out, const float *values, float factor);
 INLINE Operand load_operand(const uint8_t *block, size_t step);
 INLINE Sum multiply_add(Sum sum, Ints weights, Operand activations);
 INLINE Ints finish(Sum sum);
@@ -100,7 +105,7 @@ OUTLINE Lookahead look_ahead(const Matrix *matrix, const Panel *panel, size_t ro
     size_t stride = row_bytes(matrix), spacing = count * stride / STREAMS;
     row += min_size(ceil_div(LEAST_LOOKAHEAD, count * stride) * count, panel->end - panel->first);
     uintptr_t at = row < panel->end ? (uintptr_t)matrix->data + row * stride
-                                    : (uintptr_t)panel->next + (row - panel->end) * stride;
+                                    : (uintptr_t)panel->next.start + (row - panel->end) * stride;
     return (Lookahead){at, spacing, ceil_div(spacing, steps)};
 }
 
@@ -110,4 +115,30 @@ INLINE void advance(Lookahead *ahead) {
         UNROLLED_FOR (size_t s = 0; s < STREAMS; s++)
             __builtin_prefetch((const void *)(ahead->at + s * ahead->spacing + i));
     ahead->at += ahead->step;
+}
+
+/* One token reads a panel as a few equal stretches side by side, each in the file's order. */
+typedef struct {
+    size_t count, bytes;
+    uintptr_t end; /* of the first */
+    Span next;
+} Stretches;
+
+INLINE Stretches find_stretches(const Matrix *matrix, const Panel *panel, size_t count) {
+    size_t stride = row_bytes(matrix), bytes = (panel->end - panel->first) / count * stride;
+    uintptr_t end = (uintptr_t)matrix->data + panel->first * stride + bytes;
+    return (Stretches){count, bytes, end, panel->next};
+}
+
+/* Prefetches from `offset` bytes past `base`, a place in the first stretch, but in the index-th.
+ * Past a stretch's end, its counterpart in the next panel goes on. */
+INLINE void fetch_stretch(const Stretches *stretches, size_t index, const void *base, size_t offset,
+                          size_t bytes, bool once) {
+    uintptr_t at = (uintptr_t)base + offset;
+    bool within = at < stretches->end;
+    size_t spacing = within ? stretches->bytes : stretches->next.bytes / stretches->count;
+    at += (within ? 0 : (uintptr_t)stretches->next.start - stretches->end) + index * spacing;
+    UNROLLED_FOR (size_t i = 0; i < bytes; i += CACHE_LINE)
+        if (once) __builtin_prefetch((const void *)(at + i), 0, 0);
+        else __builtin_prefetch((const void *)(at + i));
 }

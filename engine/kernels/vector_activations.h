@@ -47,13 +47,10 @@ KERNEL void prepare_integers(const Input *input, size_t token, const float *valu
         float top = peak > ceiling ? max_lane(lane_peaks(values, BLOCK, &poison)) : 0;
         out->gain = top > ceiling ? top / ceiling : 0;
         float factor = ACTIVATION_LIMIT / (top > ceiling ? top : ceiling);
-        UNROLLED_FOR (size_t i = 0; i < BLOCK; i += 2 * LANES) {
-            Ints rounded = narrow(load(values + i) * factor, load(values + i + LANES) * factor);
-            store(out->values + 2 * i, (Floats)rounded);
+        narrow(out->values, values, factor);
 #if WINOGRAD_PAIRS
-            out->excess = paired_products(rounded);
+        out->excess = paired_products(out->values);
 #endif
-        }
     }
 }
 
@@ -64,6 +61,8 @@ INLINE bool has_gain(const Activations *x) {
     return __builtin_expect(bits != 0, 0);
 }
 
-INLINE Floats block_sum(Ints sum, const Activations *x) {
-    return has_gain(x) ? to_floats(sum) * x->gain : to_floats(sum);
+INLINE Floats with_gain(Floats sum, const Activations *x) {
+    return has_gain(x) ? sum * x->gain : sum;
 }
+
+INLINE Floats block_sum(Ints sum, const Activations *x) { return with_gain(to_floats(sum), x); }

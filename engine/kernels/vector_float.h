@@ -9,7 +9,7 @@ enum {
     FEW_FLOAT_TOKENS = 24,
     DOT_TOKENS = 4,
     DOT_ROWS = LANES / DOT_TOKENS,
-    SOLO_LOOKAHEAD = 4096,
+    FLOAT_LOOKAHEAD = 8192,
 };
 
 INLINE size_t item_bytes(WeightType type) { return type == TYPE_F32 ? 4 : 2; }
@@ -81,16 +81,18 @@ typedef struct {
     Rows rows;
     Lookahead ahead; /* for several tokens */
     size_t lead;     /* for one: how many bytes past the first row to prefetch */
+    Stretches whole_panel;
+    bool once;
 } Dots;
 
 INLINE void shaped_strands(Square *sums, Dots *dots, size_t column, size_t end, WeightType type,
-                           size_t rows, size_t tokens) {
+                           size_t rows, size_t tokens, bool once) {
     Floats strands[LANES] = {0};
     Lookahead ahead = dots->ahead;
-    size_t step = rows * LANES * item_bytes(type);
+    const Stretches panel = dots->whole_panel;
     for (; column < end; column += LANES) {
-        /* For one token, a single stream in the file's order is fastest. */
-        if (tokens == 1) prefetch(dots->rows.at[0], dots->lead + column / LANES * step, step);
+        size_t lead = dots->lead + column / LANES * CACHE_LINE;
+        if (tokens == 1) fetch_stretch(&panel, 0, dots->rows.at[0], lead, CACHE_LINE, once);
         else advance(&ahead);
         UNROLLED_FOR (size_t r = 0; r < rows; r++) {
             Floats weights = load_weights(type, dots->rows.at[r] + column * item_bytes(type));
@@ -110,8 +112,10 @@ INLINE size_t solo_rows(WeightType type) {
 }
 
 INLINE void typed_strands(Square *sums, Dots *dots, size_t column, size_t end, WeightType type) {
-    if (dots->n_tokens == 1) shaped_strands(sums, dots, column, end, type, solo_rows(type), 1);
-    else shaped_strands(sums, dots, column, end, type, DOT_ROWS, DOT_TOKENS);
+    if (dots->n_tokens > 1)
+        shaped_strands(sums, dots, column, end, type, DOT_ROWS, DOT_TOKENS, false);
+    else if (dots->once) shaped_strands(sums, dots, column, end, type, solo_rows(type), 1, true);
+    else shaped_strands(sums, dots, column, end, type, solo_rows(type), 1, false);
 }
 
 /* Adds each vector's lanes to its total, in order. For a full square a transposition is faster. */
@@ -156,7 +160,9 @@ KERNEL void stream_one_token(const Matrix *matrix, const Panel *panel, const Inp
                              float *out) {
     size_t stride = row_bytes(matrix), count = solo_rows(matrix->type);
     Dots dots = {.type = matrix->type, .n_rows = count, .n_tokens = 1, .x = input->data};
-    dots.lead = (count - 1) * stride + SOLO_LOOKAHEAD;
+    dots.lead = (count - 1) * stride + FLOAT_LOOKAHEAD;
+    dots.whole_panel = find_stretches(matrix, panel, 1);
+    dots.once = panel->once;
     memset(out, 0, PANEL_ROWS * sizeof(float));
     for (size_t row = panel->first; row < panel->end; row += count, out += count) {
         find_rows(&dots.rows, matrix->data, stride, row, panel->end);
@@ -224,8 +230,8 @@ KERNEL void multiply_floats(const Matrix *matrix, const Panel *panel, const Inpu
                             float *out, void *scratch) {
     if (matrix->type == TYPE_Q8_GROUPED) { /* in groups that do not line up with blocks */
         float *rows = (float *)scratch + PANEL_ROWS * (FLOAT_CHUNK + MAX_LANES);
-        Panel whole = {0, panel->end - panel->first, panel->first_token, panel->n_tokens,
-                       panel->next};
+        Panel whole = *panel;
+        whole.first = 0, whole.end = panel->end - panel->first;
         Matrix decoded = {TYPE_F32, whole.end, matrix->columns, (const uint8_t *)rows, NULL, 0};
         for (size_t r = 0; r < whole.end; r++)
             decode_row(matrix, panel->first + r, rows + r * matrix->columns);

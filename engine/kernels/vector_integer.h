@@ -6,6 +6,9 @@
 
 #include "vector_activations.h"
 #include "vector_blocks.h"
+#if SOLO_KERNEL
+#include "vector_solo.h"
+#endif
 
 enum { FEW_INTEGER_TOKENS = 16, CHUNK_BLOCKS = 192 / TILE_ROWS };
 
@@ -42,6 +45,12 @@ INLINE void typed_stream(WeightType type, const Strip *strip, const Panel *panel
 
 KERNEL void stream_integers(const Matrix *matrix, const Panel *panel, const Input *input,
                             float *out) {
+#if SOLO_KERNEL
+    if (suits_solo(matrix, panel, input)) {
+        multiply_solo(matrix, panel, input, out);
+        return;
+    }
+#endif
     for (size_t row = panel->first; row < panel->end; row += LANES, out += LANES) {
         Strip strip;
         find_strip(&strip, matrix, row, panel->end);

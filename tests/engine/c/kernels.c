@@ -11,14 +11,14 @@ static float *product(const Kernels *kernels, const Matrix *matrix, size_t first
     Input input = {n_tokens, matrix->columns, allocate(input_bytes(n_tokens, matrix->columns))};
     float *out = allocate(round_up(n_tokens, TOKEN_RUN) * PANEL_ROWS * sizeof(float));
     for (size_t t = 0; t < n_tokens; t++) product->prepare(&input, t, x + t * matrix->columns);
-    Panel panel = {first, matrix->rows, 0, n_tokens, matrix->data};
+    Panel panel = {first, matrix->rows, 0, n_tokens, {matrix->data, 0}, .once = random_bits() % 2};
     product->multiply(matrix, &panel, &input, out, allocate(scratch_bytes(matrix->columns)));
     return out;
 }
 
 static void check_product(const Kernels *kernels, WeightType type, size_t columns, size_t group) {
     enum { TOKENS = 53, FIRST = 3 };
-    EACH (rows, 1, 17, PANEL_ROWS) {
+    EACH (rows, 1, 12, 17, PANEL_ROWS) {
         DESCRIBE("%s, type %d, %zu x %zu, group %zu", kernels->name, type, rows, columns, group);
         Matrix matrix = random_matrix(type, FIRST + rows, columns, group, 1);
         float *x = random_floats(TOKENS * columns, 1);
@@ -61,7 +61,7 @@ static void check_extreme_product(const Kernels *kernels) {
 
 /* A massive activation that meets tiny weights must not cost the other blocks their precision. */
 static void check_massive_activation(const Kernels *kernels) {
-    enum { TOKENS = 29, COLUMNS = 256, ROWS = 5 };
+    enum { TOKENS = 29, COLUMNS = 288, ROWS = 8 };
     DESCRIBE("%s, massive activation", kernels->name);
     Matrix matrix = random_matrix(TYPE_Q8_0, ROWS, COLUMNS, 0, 1);
     for (size_t r = 0; r < ROWS; r++)
@@ -80,7 +80,7 @@ static void check_products(const Kernels *kernels) {
     EACH (type, TYPE_F32, TYPE_F16, TYPE_BF16)
         EACH (columns, 1, 15, 172, FLOAT_CHUNK + 3) check_product(kernels, type, columns, 0);
     EACH (type, TYPE_Q8_0, TYPE_Q4_0)
-        EACH (columns, 32, 96, 1120) check_product(kernels, type, columns, 0);
+        EACH (columns, 32, 96, 128, 192, 1120) check_product(kernels, type, columns, 0);
     EACH (columns, 256, 768) check_product(kernels, TYPE_Q6_K, columns, 0);
     EACH (group, 1, 4, 32, 64)
         EACH (columns, 172, 192) check_product(kernels, TYPE_Q8_GROUPED, columns, group);
