@@ -12,7 +12,10 @@
 
 enum { BYTES = 1 << 30, LINE = 64, PASSES = 7, MAX_THREADS = 1024 };
 
-typedef uint64_t Line __attribute__((vector_size(LINE)));
+/* Reading one word moves its whole line, at no cost in arithmetic on any instruction set. */
+typedef struct {
+    uint64_t word, rest[LINE / sizeof(uint64_t) - 1];
+} Line;
 
 typedef struct {
     size_t streams, lookahead; /* in lines; 0 for no prefetch */
@@ -31,20 +34,22 @@ typedef struct {
 } Reader;
 
 /* Streams are a little less than a power of two apart, or they would share cache sets. */
-static size_t stream_lines(const Reader *reader) { return reader->lines / reader->way.streams - 197; }
+static size_t stream_lines(const Reader *reader) {
+    return reader->lines / reader->way.streams - 197;
+}
 
 static void *read_lines(void *argument) {
     Reader *reader = argument;
     const Way way = reader->way;
     size_t length = stream_lines(reader);
-    Line sum = {0};
+    uint64_t sum = 0;
     for (size_t stream = 0, i = 0; i < length; stream = 0, i++)
         for (const Line *at = reader->start + i; stream < way.streams; stream++, at += length) {
             if (way.non_temporal) __builtin_prefetch(at + way.lookahead, 0, 0);
             else if (way.lookahead) __builtin_prefetch(at + way.lookahead);
-            sum ^= *at;
+            sum ^= at->word;
         }
-    for (size_t i = 0; i < LINE / sizeof(uint64_t); i++) reader->sum ^= sum[i];
+    reader->sum = sum;
     return NULL;
 }
 

@@ -2,10 +2,12 @@
 
 import errno
 import math
+import mmap
 import os
 import shlex
 import shutil
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from llamake.errors import LlamakeError
@@ -54,6 +56,11 @@ def available_memory() -> int:
     for folder in _cgroup_folders("memory"):
         limits += _cgroup_numbers(folder, "memory.max", "memory.limit_in_bytes")
     return min(limits)
+
+
+def prefer_huge_pages(memory: mmap.mmap) -> None:
+    with suppress(AttributeError, OSError):  # only Linux, and not every build of it
+        memory.madvise(mmap.MADV_HUGEPAGE)
 
 
 def free_disk(path: Path) -> int:

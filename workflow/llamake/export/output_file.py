@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from llamake.checkpoint.source_file import Bytes
+from llamake.machine import prefer_huge_pages
 
 ALIGNMENT = 4096  # of a direct write's offset, length and memory
 _DIRECT = getattr(os, "O_DIRECT", 0)
@@ -22,8 +23,7 @@ _DIRECT = getattr(os, "O_DIRECT", 0)
 
 def aligned_buffer(size: int) -> Bytes:
     memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
-    with contextlib.suppress(AttributeError, OSError):
-        memory.madvise(mmap.MADV_HUGEPAGE)  # fewer pages for the kernel to pin on every write
+    prefer_huge_pages(memory)  # fewer pages for the kernel to pin on every write
     return np.frombuffer(memory, np.uint8)
 
 

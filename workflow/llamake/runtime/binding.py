@@ -10,6 +10,7 @@ from llamake.checkpoint.model import Checkpoint
 from llamake.checkpoint.source_file import Bytes, SourceFile
 from llamake.checkpoint.tensor import Grouped, Stored
 from llamake.errors import LlamakeError
+from llamake.machine import prefer_huge_pages
 from llamake.runtime.unit import CORE
 
 _SIZES = ("dim", "hidden_dim", "n_layers", "n_heads", "n_kv_heads", "head_size", "vocab_size")
@@ -81,6 +82,7 @@ class Binding:
         if file not in self._mapped:
             file.check_unchanged()
             mapping = mmap.mmap(file.fileno(), file.size, access=mmap.ACCESS_READ)
+            prefer_huge_pages(mapping)
             self._mapped[file] = np.frombuffer(mapping, np.uint8)
         return self._mapped[file]
 
