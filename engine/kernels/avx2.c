@@ -9,6 +9,8 @@
 #define BLOCK_TILE_TOKENS 4
 #define STEPS 16
 #define SOLO_KERNEL 1
+#define FLOAT_STREAMS 4
+#define SOLO_LOOKAHEAD 2048
 
 typedef int32_t Sum __attribute__((vector_size(32)));
 typedef Sum Operand;
@@ -99,8 +101,15 @@ INLINE Ints load_operands(const uint8_t *block, size_t part) {
     return (Ints)load(block + 32 * part);
 }
 
+/* On Zen, this is faster than three horizontal additions. */
 INLINE __m256i sum_fours(const __m256i *in) {
-    return _mm256_hadd_epi32(_mm256_hadd_epi32(in[0], in[1]), _mm256_hadd_epi32(in[2], in[3]));
+    __m256i pairs[2];
+    UNROLLED_FOR (size_t i = 0; i < 2; i++) {
+        __m256i a = in[2 * i], b = in[2 * i + 1];
+        pairs[i] = _mm256_add_epi32(_mm256_unpacklo_epi32(a, b), _mm256_unpackhi_epi32(a, b));
+    }
+    __m256i a = pairs[0], b = pairs[1];
+    return _mm256_add_epi32(_mm256_unpacklo_epi64(a, b), _mm256_unpackhi_epi64(a, b));
 }
 
 INLINE Ints sum_blocks(const Ints products[8]) {

@@ -15,6 +15,12 @@
 #define SOLO_KERNEL 0 /* see vector_solo.h, which needs an Operand to be a vector like Ints */
 #endif
 
+/* How a single token reads weights: see Stretches. Zen 5 and Zen 3 differ in what is fastest. */
+#ifndef FLOAT_STREAMS
+#define FLOAT_STREAMS 1
+#define SOLO_LOOKAHEAD 4096
+#endif
+
 #define KERNEL static TARGET
 #define INLINE static inline __attribute__((always_inline)) TARGET
 #define OUTLINE static __attribute__((noinline)) TARGET /* copies would only slow the build */
@@ -119,15 +125,14 @@ INLINE void advance(Lookahead *ahead) {
 
 /* One token reads a panel as a few equal stretches side by side, each in the file's order. */
 typedef struct {
-    size_t count, bytes;
-    uintptr_t end; /* of the first */
-    Span next;
+    uintptr_t end, next;      /* of the first; where the next panel starts */
+    size_t bytes, next_bytes; /* of each; of each in the next panel */
 } Stretches;
 
 INLINE Stretches find_stretches(const Matrix *matrix, const Panel *panel, size_t count) {
-    size_t stride = row_bytes(matrix), bytes = (panel->end - panel->first) / count * stride;
+    size_t stride = row_bytes(matrix), bytes = ceil_div(panel->end - panel->first, count) * stride;
     uintptr_t end = (uintptr_t)matrix->data + panel->first * stride + bytes;
-    return (Stretches){count, bytes, end, panel->next};
+    return (Stretches){end, (uintptr_t)panel->next.start, bytes, panel->next.bytes / count};
 }
 
 /* Prefetches from `offset` bytes past `base`, a place in the first stretch, but in the index-th.
@@ -136,8 +141,8 @@ INLINE void fetch_stretch(const Stretches *stretches, size_t index, const void *
                           size_t bytes, bool once) {
     uintptr_t at = (uintptr_t)base + offset;
     bool within = at < stretches->end;
-    size_t spacing = within ? stretches->bytes : stretches->next.bytes / stretches->count;
-    at += (within ? 0 : (uintptr_t)stretches->next.start - stretches->end) + index * spacing;
+    size_t spacing = within ? stretches->bytes : stretches->next_bytes;
+    at += (within ? 0 : stretches->next - stretches->end) + index * spacing;
     UNROLLED_FOR (size_t i = 0; i < bytes; i += CACHE_LINE)
         if (once) __builtin_prefetch((const void *)(at + i), 0, 0);
         else __builtin_prefetch((const void *)(at + i));

@@ -9,7 +9,6 @@ enum {
     FEW_FLOAT_TOKENS = 24,
     DOT_TOKENS = 4,
     DOT_ROWS = LANES / DOT_TOKENS,
-    FLOAT_LOOKAHEAD = 8192,
 };
 
 INLINE size_t item_bytes(WeightType type) { return type == TYPE_F32 ? 4 : 2; }
@@ -81,19 +80,26 @@ typedef struct {
     Rows rows;
     Lookahead ahead; /* for several tokens */
     size_t lead;     /* for one: how many bytes past the first row to prefetch */
-    Stretches whole_panel;
+    Stretches stretches;
     bool once;
 } Dots;
+
+/* Prefetches as many lines as a step at `column` reads, from the stretches in turn. */
+INLINE void fetch_lines(const Dots *dots, size_t column, size_t lines, bool once) {
+    UNROLLED_FOR (size_t i = 0, line = column / LANES * lines; i < lines; i++, line++) {
+        size_t offset = dots->lead + line / FLOAT_STREAMS * CACHE_LINE;
+        fetch_stretch(&dots->stretches, line % FLOAT_STREAMS, dots->rows.at[0], offset, CACHE_LINE,
+                      once);
+    }
+}
 
 INLINE void shaped_strands(Square *sums, Dots *dots, size_t column, size_t end, WeightType type,
                            size_t rows, size_t tokens, bool once) {
     Floats strands[LANES] = {0};
     Lookahead ahead = dots->ahead;
-    const Stretches panel = dots->whole_panel;
     for (; column < end; column += LANES) {
-        size_t lead = dots->lead + column / LANES * CACHE_LINE;
-        if (tokens == 1) fetch_stretch(&panel, 0, dots->rows.at[0], lead, CACHE_LINE, once);
-        else advance(&ahead);
+        if (tokens > 1) advance(&ahead);
+        else fetch_lines(dots, column, rows * LANES * item_bytes(type) / CACHE_LINE, once);
         UNROLLED_FOR (size_t r = 0; r < rows; r++) {
             Floats weights = load_weights(type, dots->rows.at[r] + column * item_bytes(type));
             UNROLLED_FOR (size_t t = 0; t < tokens; t++) {
@@ -106,9 +112,9 @@ INLINE void shaped_strands(Square *sums, Dots *dots, size_t column, size_t end, 
     dots->ahead = ahead;
 }
 
-/* Enough rows to take a cache line at each step. */
+/* Enough rows to take a cache line at each step, and one from each stretch. */
 INLINE size_t solo_rows(WeightType type) {
-    return min_size(LANES, CACHE_LINE / (LANES * item_bytes(type)));
+    return max_size(FLOAT_STREAMS, min_size(LANES, CACHE_LINE / (LANES * item_bytes(type))));
 }
 
 INLINE void typed_strands(Square *sums, Dots *dots, size_t column, size_t end, WeightType type) {
@@ -156,17 +162,22 @@ OUTLINE void dot_products(float *totals, Dots *dots, size_t columns) {
     }
 }
 
+/* Works on a row from each stretch at a time, or on neighbouring rows if there is one stretch. */
 KERNEL void stream_one_token(const Matrix *matrix, const Panel *panel, const Input *input,
                              float *out) {
     size_t stride = row_bytes(matrix), count = solo_rows(matrix->type);
+    size_t length = ceil_div(panel->end - panel->first, FLOAT_STREAMS);
+    size_t spacing = FLOAT_STREAMS > 1 ? length : 1, step = count / FLOAT_STREAMS;
     Dots dots = {.type = matrix->type, .n_rows = count, .n_tokens = 1, .x = input->data};
-    dots.lead = (count - 1) * stride + FLOAT_LOOKAHEAD;
-    dots.whole_panel = find_stretches(matrix, panel, 1);
+    dots.lead = (step - 1) * stride + 2 * SOLO_LOOKAHEAD / FLOAT_STREAMS;
+    dots.stretches = find_stretches(matrix, panel, FLOAT_STREAMS);
     dots.once = panel->once;
-    memset(out, 0, PANEL_ROWS * sizeof(float));
-    for (size_t row = panel->first; row < panel->end; row += count, out += count) {
-        find_rows(&dots.rows, matrix->data, stride, row, panel->end);
-        dot_products(out, &dots, matrix->columns);
+    for (size_t first = 0; first < length; first += step) {
+        float totals[LANES] = {0};
+        for (size_t r = 0, row = panel->first + first; r < LANES; r++, row += spacing)
+            dots.rows.at[r] = matrix->data + min_size(row, panel->end - 1) * stride;
+        dot_products(totals, &dots, matrix->columns);
+        for (size_t r = 0; r < count; r++) out[first + r * spacing] = totals[r];
     }
 }
 

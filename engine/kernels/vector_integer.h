@@ -13,9 +13,10 @@
 enum { FEW_INTEGER_TOKENS = 16, CHUNK_BLOCKS = 192 / TILE_ROWS };
 
 INLINE void typed_stream(WeightType type, const Strip *strip, const Panel *panel,
-                         const Input *input, float *out, Lookahead ahead) {
+                         const Input *input, float *restrict out, Lookahead ahead,
+                         size_t n_tokens) {
     const Activations *x = find_activations(input) + panel->first_token;
-    size_t n_tokens = panel->n_tokens, stride = block_stride(input);
+    size_t stride = block_stride(input);
     size_t blocks = input->columns / BLOCK;
     for (size_t index = 0; index < blocks; index++, x += stride) {
         Block block;
@@ -51,15 +52,19 @@ KERNEL void stream_integers(const Matrix *matrix, const Panel *panel, const Inpu
         return;
     }
 #endif
+    size_t n_tokens = panel->n_tokens;
     for (size_t row = panel->first; row < panel->end; row += LANES, out += LANES) {
         Strip strip;
         find_strip(&strip, matrix, row, panel->end);
         Lookahead ahead = look_ahead(matrix, panel, row, LANES, matrix->columns / BLOCK);
         switch (matrix->type) {
-        case TYPE_Q8_0: typed_stream(TYPE_Q8_0, &strip, panel, input, out, ahead); break;
-        case TYPE_Q4_0: typed_stream(TYPE_Q4_0, &strip, panel, input, out, ahead); break;
-        case TYPE_Q6_K: typed_stream(TYPE_Q6_K, &strip, panel, input, out, ahead); break;
-        default: typed_stream(TYPE_Q8_GROUPED, &strip, panel, input, out, ahead);
+        case TYPE_Q8_0: typed_stream(TYPE_Q8_0, &strip, panel, input, out, ahead, n_tokens); break;
+        case TYPE_Q4_0: /* A constant count keeps the widened weights off the stack. */
+            if (n_tokens == 1) typed_stream(TYPE_Q4_0, &strip, panel, input, out, ahead, 1);
+            else typed_stream(TYPE_Q4_0, &strip, panel, input, out, ahead, n_tokens);
+            break;
+        case TYPE_Q6_K: typed_stream(TYPE_Q6_K, &strip, panel, input, out, ahead, n_tokens); break;
+        default: typed_stream(TYPE_Q8_GROUPED, &strip, panel, input, out, ahead, n_tokens);
         }
     }
 }

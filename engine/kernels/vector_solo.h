@@ -4,7 +4,7 @@
  * sum in lane `block * STREAMS + stretch`. The sums are added in the same order as for many tokens.
  */
 
-enum { SOLO_BLOCKS = LANES / STREAMS, VECTOR_BLOCKS = LANES / 8, SOLO_LOOKAHEAD = 4096 };
+enum { SOLO_BLOCKS = LANES / STREAMS, VECTOR_BLOCKS = LANES / 8, RUN_BLOCKS = 4 };
 
 /* An instruction set with SOLO_KERNEL defines these too. A block's values fill eight lanes. */
 INLINE Ints load_blocks(const uint8_t *const *blocks, size_t offset); /* VECTOR_BLOCKS of them */
@@ -14,7 +14,7 @@ INLINE Floats drop_four_lanes(Floats a);
 
 /* Adds to the totals in the first STREAMS lanes, but for the first `skipped` blocks. */
 INLINE Floats solo_step(Floats totals, const Stretches *stretches, const uint8_t *first,
-                        const Activations *x, size_t skipped, bool once) {
+                        const Activations *x, size_t skipped, size_t fetched_blocks, bool once) {
     Rows blocks;
     const uint8_t *at = first;
     UNROLLED_FOR (size_t s = 0; s < STREAMS; s++, at += stretches->bytes) {
@@ -27,7 +27,8 @@ INLINE Floats solo_step(Floats totals, const Stretches *stretches, const uint8_t
         const uint8_t *values = x[lane / STREAMS].values;
         Ints weights[2];
         if (v % 2 == 0)
-            fetch_stretch(stretches, v / 2, first, SOLO_LOOKAHEAD, SOLO_BLOCKS * Q8_0_BYTES, once);
+            fetch_stretch(stretches, v / 2, first, SOLO_LOOKAHEAD, fetched_blocks * Q8_0_BYTES,
+                          once);
         widen(load_blocks(blocks.at + lane, 2), weights);
         products[v] = multiply_add((Sum){0}, weights[0], load_operands(values, 0));
         products[v] = multiply_add(products[v], weights[1], load_operands(values, 1));
@@ -53,11 +54,17 @@ INLINE void shaped_solo(const Matrix *matrix, const Panel *panel, const Input *i
     for (size_t r = 0; r < rows; r++) {
         const uint8_t *row = matrix->data + (panel->first + r) * blocks * Q8_0_BYTES;
         Floats totals = {0};
-        for (size_t done = 0; done < blocks; done += SOLO_BLOCKS) {
+        size_t done = 0;
+        /* A run's first step prefetches for all of it, which takes fewer instructions. */
+        for (; done + RUN_BLOCKS <= blocks; done += RUN_BLOCKS)
+            UNROLLED_FOR (size_t b = 0; b < RUN_BLOCKS; b += SOLO_BLOCKS)
+                totals = solo_step(totals, &stretches, row + (done + b) * Q8_0_BYTES, x + done + b,
+                                   0, b ? 0 : RUN_BLOCKS, once);
+        for (; done < blocks; done += SOLO_BLOCKS) {
             /* A row's last step starts early enough to stay within it. */
             size_t block = min_size(done, blocks - SOLO_BLOCKS);
             totals = solo_step(totals, &stretches, row + block * Q8_0_BYTES, x + block,
-                               done - block, once);
+                               done - block, SOLO_BLOCKS, once);
         }
         UNROLLED_FOR (size_t s = 0; s < STREAMS; s++) out[s * rows + r] = totals[s];
     }
