@@ -41,6 +41,11 @@ def test_a_second_run_is_a_no_op(project):
     assert project.build().is_no_op
 
 
+def test_the_scheduler_sleeps_while_jobs_wait_for_a_core(project):
+    text = project.build("all", "--verbose").text
+    assert 0 < text.count("Resources before job selection") <= 2 * text.count("Finished jobid")
+
+
 def test_a_variant_builds_alone_even_if_the_others_source_is_absent(project, sources):
     shutil.rmtree(sources["instruct"])
     project.build("plain")

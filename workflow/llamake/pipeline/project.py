@@ -140,6 +140,7 @@ class Project:
                 raise LlamakeError(f"The variant name {taken!r} is that of a rule. Choose another.")
 
     def on_start(self) -> None:
+        self._drop_void_rate_limit()
         shutil.rmtree(FAILURES_DIR, ignore_errors=True)
         REMOTE_OUTAGE.unlink(missing_ok=True)
         planned: dict[str, list[str]] = {}
@@ -178,6 +179,12 @@ class Project:
             self.workflow.register_resource("_cores", min(settings.cores, usable_cores()))
         if "mem_mb" not in self.workflow.global_resources:
             self.workflow.register_resource("mem_mb", available_memory() // MB)
+
+    def _drop_void_rate_limit(self) -> None:
+        """Snakemake looks again after each timespan, so the profile's 0 s would spin a core."""
+        scheduler = self.workflow.scheduler
+        if scheduler.job_rate_limiter and scheduler.job_rate_limiter.timespan == 0:
+            scheduler.job_rate_limiter = None
 
     def _prepare(self) -> None:
         dry_run = self.workflow.output_settings.dryrun
