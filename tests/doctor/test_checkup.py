@@ -12,7 +12,7 @@ from click.testing import CliRunner
 from llamake import machine
 from llamake.checkpoint.reader import open_checkpoint
 from llamake.cli.main import main
-from llamake.export.writer import export_size
+from llamake.export.writer import plan_export
 from llamake.locations import ROOT_DIR
 from llamake.pipeline.config import load_config
 from llamake.runtime.core import instruction_sets
@@ -53,7 +53,7 @@ def test_a_healthy_machine(project):
     for artifact, export in zip(found["artifacts"], EXPORTS, strict=True):
         assert artifact["name"] == f"results/tiny/plain/model.{export}"
         assert artifact["disk"] == pytest.approx(
-            export_size(open_checkpoint(project / "model"), export), rel=0.06
+            plan_export(open_checkpoint(project / "model"), export).size, rel=0.06
         )
     assert sorted(path.name for path in project.iterdir()) == ["config.yaml", "model"]
 

@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 from llamake.checkpoint.model import Overrides
 from llamake.checkpoint.reader import open_checkpoint
 from llamake.export.targets import EXPORTS, GGUF_PRECISIONS
-from llamake.export.writer import export, export_size, exported_architecture, exported_dtype
+from llamake.export.writer import export, exported_architecture, exported_dtype, plan_export
 from llamake.gguf_header import HeaderWriter
 from tests.support.checkpoints import FAMILIES, hf_tensors, write_hf, write_meta
 from tests.support.spec import Spec
@@ -64,7 +64,11 @@ def test_smollm2s_tensor_bytes_equal_the_librarys(tmp_path, smollm2):
 def test_an_export_reads_back_as_promised(tmp_path, family):
     source, out = open_checkpoint(write_hf(tmp_path / "source", FAMILIES[family])), tmp_path / "out"
     for name in EXPORTS[: len(GGUF_PRECISIONS)] if family.startswith("qwen") else EXPORTS:
-        assert export(source, name, out, 2).size == out.stat().st_size == export_size(source, name)
+        assert (
+            export(source, name, out, 2).size
+            == out.stat().st_size
+            == plan_export(source, name).size
+        )
         stored = open_checkpoint(out)
         assert stored.architecture == exported_architecture(source, name)
         dtypes = {key: tensor.dtype for key, tensor in stored.tensors.items()}

@@ -1,5 +1,6 @@
-"""An open weight file. It is read, never mapped: no lasting RSS, and no SIGBUS if it shrinks."""
+"""An open weight file. Unless the core needs it mapped, it is read: no lasting RSS, no SIGBUS."""
 
+import mmap
 import os
 import weakref
 from pathlib import Path
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from llamake.errors import LlamakeError
 from llamake.file_kinds import refuse_placeholder
+from llamake.machine import prefer_huge_pages
 
 Bytes = NDArray[np.uint8]
 
@@ -21,9 +23,16 @@ class SourceFile:
         weakref.finalize(self, os.close, self._descriptor)
         self._opened = os.fstat(self._descriptor)
         self.size = self._opened.st_size
+        self._mapping: Bytes | None = None
 
-    def fileno(self) -> int:
-        return self._descriptor
+    def mapped(self) -> Bytes:
+        """All of the file, read-only."""
+        if self._mapping is None:
+            self.check_unchanged()
+            memory = mmap.mmap(self._descriptor, self.size, access=mmap.ACCESS_READ)
+            prefer_huge_pages(memory)
+            self._mapping = np.frombuffer(memory, np.uint8)
+        return self._mapping
 
     def read(self, offset: int, count: int) -> Bytes:
         """`count` bytes at `offset`. Threads may call this at once."""

@@ -8,16 +8,9 @@ from llamake.checkpoint.dtypes import layout_of
 from llamake.checkpoint.gguf import ROPE_DIVISORS
 from llamake.checkpoint.model import Checkpoint
 from llamake.export.convert import Encoding
-from llamake.export.plan import Encoded, Part, Plan
+from llamake.export.plan import Encoded, Part, Plan, tensor_dtype
 from llamake.gguf_header import HeaderWriter
 from llamake.tokenizer.gguf import add_vocabulary
-
-
-def tensor_dtype(shape: tuple[int, ...], precision: str) -> str:
-    """Norms and biases stay float32, and rows that are not whole blocks stay float16."""
-    if len(shape) == 1:
-        return "f32"
-    return "f16" if shape[-1] % layout_of(precision).block_elements else precision
 
 
 def plan_gguf(checkpoint: Checkpoint, precision: str) -> Plan:

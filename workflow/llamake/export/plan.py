@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from llamake.checkpoint.dtypes import layout_of
 from llamake.checkpoint.source_file import Bytes
 from llamake.checkpoint.tensor import Tensor
 from llamake.export.convert import Encoding, encode_rows
@@ -75,3 +76,10 @@ class Plan:
 
 def _literal(data: bytes) -> Piece:
     return Piece(len(data), lambda out: np.copyto(out, np.frombuffer(data, np.uint8)))
+
+
+def tensor_dtype(shape: tuple[int, ...], precision: str) -> str:
+    """In a GGUF, norms and biases stay float32, and rows that are not whole blocks float16."""
+    if len(shape) == 1:
+        return "f32"
+    return "f16" if shape[-1] % layout_of(precision).block_elements else precision

@@ -9,7 +9,7 @@ from llamake.checkpoint.dtypes import FLOAT_DTYPES
 from llamake.checkpoint.model import Checkpoint
 from llamake.errors import LlamakeError
 from llamake.export.llama2c import bin_architecture, plan_bin
-from llamake.export.plan import Plan
+from llamake.export.plan import Plan, tensor_dtype
 from llamake.export.stream import write_plan
 from llamake.export.targets import BIN_VERSIONS, EXPORTS
 
@@ -41,10 +41,6 @@ def check_exportable(checkpoint: Checkpoint, name: str) -> None:
     plan_export(checkpoint, name)
 
 
-def export_size(checkpoint: Checkpoint, name: str) -> int:
-    return plan_export(checkpoint, name).size
-
-
 def export(
     checkpoint: Checkpoint,
     name: str,
@@ -71,6 +67,4 @@ def exported_dtype(checkpoint: Checkpoint, name: str, tensor_name: str) -> str:
     shape = checkpoint.tensors[tensor_name].shape
     if name in BIN_VERSIONS:
         return "q8_grouped" if BIN_VERSIONS[name] == 2 and len(shape) == 2 else "f32"
-    from llamake.export.gguf import tensor_dtype
-
     return tensor_dtype(shape, name.removesuffix(".gguf"))

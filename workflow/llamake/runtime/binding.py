@@ -1,16 +1,14 @@
 """Describes a checkpoint to the C core, whose matrices stay in their mapped file."""
 
-import mmap
 from typing import Any
 
 import numpy as np
 
 from llamake import native
 from llamake.checkpoint.model import Checkpoint
-from llamake.checkpoint.source_file import Bytes, SourceFile
+from llamake.checkpoint.source_file import SourceFile
 from llamake.checkpoint.tensor import Grouped, Stored
 from llamake.errors import LlamakeError
-from llamake.machine import prefer_huge_pages
 from llamake.runtime.unit import CORE
 
 _SIZES = ("dim", "hidden_dim", "n_layers", "n_heads", "n_kv_heads", "head_size", "vocab_size")
@@ -22,7 +20,7 @@ class Binding:
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._ffi, self._lib = native.load(CORE)
         self._checkpoint = checkpoint
-        self._mapped: dict[SourceFile, Bytes] = {}
+        self._mapped: set[SourceFile] = set()
         self._owned: list[Any] = []
         architecture = checkpoint.architecture
         layers = [self._layer(index) for index in range(architecture.n_layers)]
@@ -71,20 +69,13 @@ class Binding:
         fields = {"type": weight_type, "rows": rows, "columns": columns}
         if not isinstance(tensor, Stored):  # a source checkpoint's joined or reordered rows
             return fields | {"data": self._pointer("uint8_t[]", tensor.raw_rows(0, rows))}
-        file = self._map(tensor.files[0])
+        self._mapped.add(tensor.files[0])
+        file = tensor.files[0].mapped()
         tensor.files[0].require(tensor.end)
         if isinstance(tensor, Grouped):
             scales = self._pointer("uint8_t[]", file[tensor.scales_offset :])
             fields |= {"scales": scales, "group_size": tensor.group_size}
         return fields | {"data": self._pointer("uint8_t[]", file[tensor.offset :])}
-
-    def _map(self, file: SourceFile) -> Bytes:
-        if file not in self._mapped:
-            file.check_unchanged()
-            mapping = mmap.mmap(file.fileno(), file.size, access=mmap.ACCESS_READ)
-            prefer_huge_pages(mapping)
-            self._mapped[file] = np.frombuffer(mapping, np.uint8)
-        return self._mapped[file]
 
     def _pointer(self, c_type: str, array: np.ndarray[Any, Any]) -> Any:
         self._owned.append(self._ffi.from_buffer(c_type, np.ascontiguousarray(array)))

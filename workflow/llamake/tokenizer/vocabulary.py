@@ -101,9 +101,10 @@ class Vocabulary:
             raise ValueError("it holds no pieces")
         if len(self.kinds) != size or (self.scores is not None and len(self.scores) != size):
             raise ValueError(f"it has {size} pieces but another number of types or scores")
-        if not set(self.kinds) <= set(Kind):
+        if self.kinds.translate(None, bytes(Kind)):
             raise ValueError("a piece has an unknown type")
-        "".join([*self.pieces, *(self.merges or ())]).encode()  # raises unless all are Unicode
+        for texts in (self.pieces, self.merges or ()):
+            "".join(texts).encode("utf-16")  # raises unless all are Unicode
         if any(self.pieces[t] not in BYTE_PIECES for t in find_kinds(self.kinds, Kind.BYTE)):
             raise ValueError("a byte piece is not spelled <0xNN>")
         if self.pre_tokenizer not in (None, *PRE_TOKENIZERS):

@@ -51,12 +51,15 @@ def breaches(agreement: Agreement, limits: Limits, forgive_ties: bool = False) -
 
 
 def _measure_position(expected: Logits, actual: Logits) -> tuple[float, bool, bool]:
-    log_p, log_q = _log_softmax(expected), _log_softmax(actual)
-    kl = max(0.0, float(np.einsum("i,i", np.exp(log_p), log_p - log_q)))
+    (p, log_p), (_, log_q) = _softmax(expected), _softmax(actual)
+    kl = max(0.0, float(np.einsum("i,i", p, log_p - log_q)))
     shortfall = expected.max() - expected[actual.argmax()]
-    return kl, bool(shortfall == 0), bool(shortfall <= _TIE * expected.std())
+    return kl, bool(shortfall == 0), bool(shortfall == 0 or shortfall <= _TIE * expected.std())
 
 
-def _log_softmax(logits: Logits) -> NDArray[np.float64]:
+def _softmax(logits: Logits) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """The probabilities and their logarithms."""
     shifted = logits.astype(np.float64) - logits.max()
-    return np.asarray(shifted - np.log(np.exp(shifted).sum()))
+    weights = np.exp(shifted)
+    total = weights.sum()
+    return weights / total, shifted - np.log(total)

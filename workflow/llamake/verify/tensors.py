@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,12 +11,15 @@ import numpy as np
 
 from llamake import native
 from llamake.checkpoint.dtypes import Floats
-from llamake.checkpoint.tensor import Grouped, Tensor
+from llamake.checkpoint.source_file import Bytes
+from llamake.checkpoint.tensor import Grouped, Stored, Tensor
 from llamake.errors import LlamakeError
 from llamake.verify.unit import COMPARE
 
-_BLOCK_WEIGHTS = 1 << 16  # both copies stay in the second-level cache
+_BLOCK_WEIGHTS = 1 << 17  # both copies stay in the caches
 _NAMED = 3
+
+Reader = Callable[[int, int], Bytes]  # as Tensor.raw_rows
 
 # Rounding to nearest moves a value by at most this share of it; below the normal range, this far.
 _F16_SHARE, _F16_TINY = 2.0**-11, 2.0**-25
@@ -96,22 +99,37 @@ def _measure(source: Tensor, stored: Tensor) -> Deviation:
     ffi, lib = native.load(COMPARE)
     total, bound = ffi.new("Deviation *"), ffi.new("Bound *", _BOUNDS[stored.dtype])
     spans, group = list(source.row_ranges(_BLOCK_WEIGHTS)), _group_size(stored)
-    for blocks in zip(_blocks(source, spans), _blocks(stored, spans), strict=True):
+    for blocks in zip(
+        _blocks(source, source.raw_rows, spans),
+        _blocks(stored, _reader(stored), spans),
+        strict=True,
+    ):
         pointers = [ffi.from_buffer("float[]", block) for block in blocks]
         lib.add_deviation(total, *pointers, blocks[0].size // group, group, bound)
     return Deviation(total.outside, total.error_squares, total.source_squares)
 
 
-def _blocks(tensor: Tensor, spans: list[tuple[int, int]]) -> Iterator[Floats]:
+def _reader(stored: Tensor) -> Reader:
+    """The core maps the file next, so mapping it now saves a copy and brings in huge pages."""
+    if type(stored) is not Stored:
+        return stored.raw_rows
+    stored.files[0].require(stored.end)
+    rows = stored.files[0].mapped()[stored.offset : stored.end].reshape(stored.shape[0], -1)
+    return lambda start, stop: rows[start:stop]
+
+
+def _blocks(tensor: Tensor, read: Reader, spans: list[tuple[int, int]]) -> Iterator[Floats]:
     """Each span's rows, valid until the next. Fresh arrays would cost more than the comparison."""
     ffi, lib = native.load(COMPARE)
     widen = getattr(lib, f"widen_{tensor.dtype}", None)
     buffer = np.empty((spans[0][1], tensor.row_length), np.float32)
     for start, stop in spans:
-        if widen is None:
+        if tensor.dtype == "f32":
+            yield read(start, stop).view(np.float32)
+        elif widen is None:
             yield tensor.rows(start, stop)
         else:
-            block, data = buffer[: stop - start], tensor.raw_rows(start, stop).ravel()
+            block, data = buffer[: stop - start], read(start, stop).ravel()
             widen(ffi.from_buffer("float[]", block), ffi.from_buffer("uint8_t[]", data), block.size)
             yield block
 
