@@ -1,5 +1,5 @@
 /* AVX-512 with VNNI. */
-#if defined(__x86_64__)
+#if defined(__x86_64__) && !defined(WITHOUT_AVX512)
 #include <immintrin.h>
 #include <stdint.h>
 

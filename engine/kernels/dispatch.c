@@ -10,11 +10,13 @@ static size_t list_vector_kernels(const Kernels **found) {
     bool f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
     if (!(f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))) return count;
     found[count++] = &avx2_kernels;
+#if !defined(WITHOUT_AVX512)
     if (!(__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
           __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni")))
         return count;
     found[count++] = &avx512_kernels;
     if (__builtin_cpu_is("amd")) found[count++] = &avx512_zen_kernels;
+#endif
     return count;
 }
 

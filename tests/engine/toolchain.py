@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from llamake.native import BASE_FLAGS, ENGINE_DIR
-from llamake.runtime.unit import CORE
+from llamake.runtime.unit import CORE, FLAGS
 
 C_TESTS = Path(__file__).parent / "c"
 
@@ -17,11 +17,11 @@ def run(*command):
 
 
 class Toolchain:
-    """Compiles the core once, with its real flags and warnings as errors."""
+    """Compiles all of the core once, with its real flags and warnings as errors."""
 
     def __init__(self, folder, compiler, *flags):
         self.folder = folder
-        self.command = [*compiler, *BASE_FLAGS, *CORE.flags, "-Werror", f"-I{ENGINE_DIR}", *flags]
+        self.command = [*compiler, *BASE_FLAGS, *FLAGS, "-Werror", f"-I{ENGINE_DIR}", *flags]
         sources = [file for file in CORE.files() if file.suffix == ".c"]
         with ThreadPoolExecutor(4) as pool:
             self.objects = list(pool.map(self._compile, sources))

@@ -49,6 +49,15 @@ def usable_cores() -> int:
     return min(limits)
 
 
+def cpuinfo(*keys: str) -> str:
+    """The first processor's value under one of these keys, or "" where Linux does not say."""
+    with suppress(OSError), Path("/proc/cpuinfo").open() as lines:
+        for key, _, value in (line.partition(":") for line in lines):
+            if key.strip() in keys:
+                return value.strip()
+    return ""
+
+
 def available_memory() -> int:
     import psutil
 

@@ -41,7 +41,7 @@ def examine_host(cache: Path, findings: Findings) -> Host:
             f"The cache at {cache} cannot be written, so what it lacks is kept under .llamake/. "
             "To share that between projects, point LLAMAKE_CACHE at a folder of your own."
         )
-    name, flags = _cpuinfo("model name"), _cpuinfo("flags|Features").split()
+    name, flags = machine.cpuinfo("model name"), machine.cpuinfo("flags", "Features").split()
     return Host(
         processor=f"{name} ({platform.machine()})" if name else platform.machine(),
         features=list(filter(FEATURES.fullmatch, flags)),
@@ -53,9 +53,3 @@ def examine_host(cache: Path, findings: Findings) -> Host:
         cache=str(cache),
         free_disk=machine.free_disk(cache),
     )
-
-
-def _cpuinfo(key: str) -> str:
-    path = Path("/proc/cpuinfo")
-    found = re.search(rf"(?m)^(?:{key})\s*: (.*)", path.read_text() if path.exists() else "")
-    return found[1] if found else ""
