@@ -20,7 +20,7 @@ def job(name, *arguments, request="{input.request:q}"):
     # Ctrl-C while Python starts gives a traceback, so stderr is the log until the job is ready.
     late_stderr = "3>&2 2>{log:q}"
     return " ".join(
-        [project.job_command, name, "{threads} {log:q}", request, *arguments, late_stderr]
+        [project.job_command(name), "{threads} {log:q}", request, *arguments, late_stderr]
     )
 
 

@@ -1,6 +1,7 @@
 """Runs one job: `python -m llamake.pipeline STEP THREADS LOG [REQUEST [EXPORT]] 3>&2`."""
 
 import atexit
+import gc
 import os
 import signal
 import sys
@@ -90,6 +91,8 @@ def main(name: str, threads: str, log_name: str, request: str = "", *arguments: 
 if __name__ == "__main__":
     # numpy's BLAS, which no step uses, would spin a thread per core as it loads.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    # Libraries and vocabularies are many objects and no garbage, which the default scans often.
+    gc.set_threshold(200_000)
     try:
         status = main(*sys.argv[1:])
         signal.signal(signal.SIGINT, signal.SIG_DFL)

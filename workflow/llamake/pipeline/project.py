@@ -40,9 +40,15 @@ from llamake.store.store import Store
 
 PROJECT_LOCK = STATE_DIR / "project.lock"
 LOCK_PATIENCE_SECONDS = 2  # enough for a dry run, or for a killed build, to let go
+SPARE_JOBS = 2  # beyond the usable cores: they compute while others wait for the disk
 SNAKEMAKE_LOCKS = Path(".snakemake/locks")
 # Holds one link, to this package, so that a job in a conda environment borrows no other.
 IMPORT_DIR = STATE_DIR / "python"
+# Jobs are short, and page faults are much of their time: take huge pages, and keep freed ones.
+MALLOC_TUNABLES = ":".join(
+    f"glibc.malloc.{name}={value}"
+    for name, value in {"hugetlb": 1, "top_pad": 8 << 20, "mmap_threshold": 16 << 20}.items()
+)
 
 
 @contextmanager
@@ -87,13 +93,14 @@ class Project:
                 self._limit_to_machine()
                 self._prepare()
 
-    @property
-    def job_command(self) -> str:
+    def job_command(self, name: str) -> str:
         in_conda = any(
             m.name == "CONDA" for m in self.workflow.deployment_settings.deployment_method
         )
         python = "python" if in_conda else shlex.quote(sys.executable)
-        return f"PYTHONPATH={IMPORT_DIR} {python} -P -m llamake.pipeline"
+        # The census forks workers, which would each copy whole huge pages.
+        tunables = "" if name == "census" else f"GLIBC_TUNABLES={MALLOC_TUNABLES} "
+        return f"{tunables}PYTHONPATH={IMPORT_DIR} {python} -P -m llamake.pipeline {name}"
 
     @property
     def on_cluster(self) -> bool:
@@ -176,7 +183,8 @@ class Project:
             return
         settings = self.workflow.resource_settings
         if settings.cores is not None:
-            self.workflow.register_resource("_cores", min(settings.cores, usable_cores()))
+            cores = min(settings.cores, usable_cores() + SPARE_JOBS)
+            self.workflow.register_resource("_cores", cores)
         if "mem_mb" not in self.workflow.global_resources:
             self.workflow.register_resource("mem_mb", available_memory() // MB)
 

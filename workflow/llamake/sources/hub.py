@@ -14,7 +14,6 @@ from llamake.checkpoint.files import HF_CONFIG, is_meta_layout, is_weight_file, 
 from llamake.checkpoint.huggingface import read_architecture
 from llamake.errors import HubUnreachable, LlamakeError
 from llamake.progress import say
-from llamake.sources.download import download
 from llamake.sources.hub_cache import repository_folder, snapshot_folder
 from llamake.store import locks
 
@@ -75,6 +74,8 @@ def list_downloaded_files(repo: str, revision: str | None) -> tuple[str, list[st
 
 def _download_resumably(repo: str, commit: str, name: str) -> None:
     """Put a file where the hub's client will find it. Its own download restarts after a kill."""
+    from llamake.sources.download import download
+
     url = hub.hf_hub_url(repo, name, revision=commit)
     etag = hub.get_hf_file_metadata(url, timeout=TIMEOUT_SECONDS).etag or ""
     if not re.fullmatch("[0-9a-f]{64}", etag):  # only a large file's tag is its SHA-256
