@@ -16,7 +16,7 @@ rule compile_core:
 
 
 rule compute_reference:
-    """Run the source checkpoint in torch, layer by layer."""
+    """Run the source checkpoint in NumPy, layer by layer."""
     input:
         ANY.source_file,
         request=ANY.request_file,

@@ -34,9 +34,10 @@ def test_agreement():
 
 
 @pytest.mark.parametrize(
-    ("module", "unwanted"), [("smoke", "torch"), ("reference", "llamake.runtime")]
+    ("module", "unwanted"),
+    [("smoke", "torch"), ("reference", "torch"), ("reference", "llamake.runtime")],
 )
 def test_imports(module, unwanted):
-    """The reference owes nothing to the core, and a smoke test does not wait for torch."""
+    """The reference owes nothing to the core, and neither it nor a smoke test waits for torch."""
     code = f"import sys, llamake.verify.{module}; sys.exit({unwanted!r} in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -19,7 +19,7 @@ class Commands(click.Group):
         return COMMANDS
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        # numpy's BLAS, which no command uses, would spin a thread per core as it loads.
+        # numpy's BLAS would spin a thread per core. The reference has threads of its own.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         return import_module(f"llamake.cli.{cmd_name}").command if cmd_name in COMMANDS else None
 

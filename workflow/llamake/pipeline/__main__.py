@@ -89,7 +89,7 @@ def main(name: str, threads: str, log_name: str, request: str = "", *arguments: 
 
 
 if __name__ == "__main__":
-    # numpy's BLAS, which no step uses, would spin a thread per core as it loads.
+    # numpy's BLAS would spin a thread per core. The reference has threads of its own.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     # Libraries and vocabularies are many objects and no garbage, which the default scans often.
     gc.set_threshold(200_000)
@@ -98,6 +98,6 @@ if __name__ == "__main__":
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     except KeyboardInterrupt:
         status = INTERRUPTED
-    # Unloading torch takes a quarter of a small model's reference job.
+    # Unloading the libraries, torch above all, would be much of a small job's time.
     atexit._run_exitfuncs()
     os._exit(status)

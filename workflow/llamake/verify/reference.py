@@ -1,4 +1,4 @@
-"""Runs the source checkpoint in torch, once for all of its exports."""
+"""Runs the source checkpoint once for all of its exports."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -18,6 +18,7 @@ from llamake.tokenizer.prompts import chat_ids, prompt_ids
 from llamake.verify.agreement import Logits
 from llamake.verify.checks import Check, require_all, run_check
 from llamake.verify.constants import check_constants, check_layout
+from llamake.verify.forward import last_logits
 from llamake.verify.logits import LogitsJudge
 from llamake.verify.probes import TOKENIZER_PROBES
 from llamake.verify.reference_file import Reference
@@ -140,8 +141,6 @@ class _SmokeTest:
         return check_bounds(deviations)
 
     def run_on_stored_weights(self) -> list[Logits]:
-        from llamake.verify.forward import last_logits
-
         positions = max(map(len, self.reference.logits))
         model, sequences = self.source.architecture, self.reference.sequences
         return last_logits(model, self.stored.tensors, sequences, positions, self.threads)

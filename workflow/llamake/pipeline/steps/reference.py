@@ -11,7 +11,7 @@ OUTPUT = "logits"
 
 def recipe(job: Job, source: Source) -> Recipe:
     parameters = source.settings | {"prompts": (job.variant.smoke or {}).get("prompts")}
-    tools = tool_versions("torch", "sentencepiece", "tokenizers", "jinja2")
+    tools = tool_versions("numpy", "sentencepiece", "tokenizers", "jinja2")
     return Recipe("reference", code_digests(__name__), source.inputs, parameters, tools)
 
 
