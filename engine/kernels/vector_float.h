@@ -6,7 +6,7 @@
  * to right; the strands' sums are added to the result one after the other. */
 
 enum {
-    FEW_FLOAT_TOKENS = 24,
+    FEW_FLOAT_TOKENS = LANES + 8,
     DOT_TOKENS = 4,
     DOT_ROWS = LANES / DOT_TOKENS,
 };

@@ -10,7 +10,7 @@
 #include "vector_solo.h"
 #endif
 
-enum { FEW_INTEGER_TOKENS = 16, CHUNK_BLOCKS = 192 / TILE_ROWS };
+enum { FEW_INTEGER_TOKENS = LANES > 8 ? 16 : 10, CHUNK_BLOCKS = 192 / TILE_ROWS };
 
 INLINE void typed_stream(WeightType type, const Strip *strip, const Panel *panel,
                          const Input *input, float *restrict out, Lookahead ahead,

@@ -10,11 +10,12 @@ MAX_DRAFT = 23
 # A guess is what followed the latest earlier occurrence of the longest of these suffixes.
 _SUFFIX_LENGTHS = (1, 2, 3, 4, 6, 9, 16)
 # How often such a guess is right, to begin with. Every token corrects it, checked or not.
-_PRIOR_HIT_RATES = (0.1, 0.25, 0.35, 0.5, 0.6, 0.75, 0.9)
+_PRIOR_HIT_RATES = (0.1, 0.25, 0.35, 0.5, 0.7, 0.85, 0.95)
 _LEARNING_RATE = 0.1
 # What one more token adds to a pass, as a share of a plain pass, until it has been timed.
 _PRIOR_COST = 0.3
 _LEAST_COST = 0.02
+_BATCH_OVERHEAD = 0.5  # in tokens: what leaving the one-token kernels costs
 # A draft must promise this much, because the estimates are rough.
 _LEAST_SPEEDUP = 1.1
 _TIMINGS_KEPT = 5
@@ -61,7 +62,7 @@ class Drafter:
             self._plain_seconds.append(seconds)
         elif self._plain_seconds:
             extra = seconds / min(self._plain_seconds) - 1
-            self._costs.append(max(extra / drafted, _LEAST_COST))
+            self._costs.append(max(extra / (drafted + _BATCH_OVERHEAD), _LEAST_COST))
 
     def _find_match(self) -> None:
         self._level, self._source = -1, 0
@@ -83,6 +84,6 @@ class Drafter:
             if chance < cost:
                 break
             tokens += chance
-            if (speedup := tokens / (1 + cost * count)) > best_speedup:
+            if (speedup := tokens / (1 + cost * (count + _BATCH_OVERHEAD))) > best_speedup:
                 best, best_speedup = count, speedup
         return best
