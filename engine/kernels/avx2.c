@@ -9,6 +9,7 @@
 #define BLOCK_TILE_TOKENS 4
 #define STEPS 16
 #define SOLO_KERNEL 1
+#define NIBBLE_KERNEL
 #define FLOAT_STREAMS 4
 #define SOLO_LOOKAHEAD 2048
 
@@ -32,21 +33,25 @@ INLINE float max_lane(Floats a) {
     return _mm_max_ss(two, _mm_movehdup_ps(two))[0];
 }
 
-INLINE Floats load_f16(const void *from) { return _mm256_cvtph_ps(_mm_loadu_si128(from)); }
+INLINE __m128i load_16_bytes(const void *from) { return _mm_loadu_si128(from); }
+INLINE Floats load_f16(const void *from) { return _mm256_cvtph_ps(load_16_bytes(from)); }
 
 INLINE Floats load_bf16(const void *from) {
-    return (Floats)_mm256_slli_epi32(_mm256_cvtepu16_epi32(_mm_loadu_si128(from)), 16);
+    return (Floats)_mm256_slli_epi32(_mm256_cvtepu16_epi32(load_16_bytes(from)), 16);
 }
 
 INLINE void store_f16(void *to, Floats a) {
     _mm_storeu_si128(to, _mm256_cvtps_ph(a, _MM_FROUND_TO_NEAREST_INT));
 }
 
+INLINE __m256i load_two_rows(const Rows *rows, size_t r, size_t offset) {
+    return _mm256_set_m128i(load_16_bytes(rows->at[r + 4] + offset),
+                            load_16_bytes(rows->at[r] + offset));
+}
+
 INLINE void gather(const Rows *rows, size_t offset, Ints out[4]) {
     __m256i in[4];
-    UNROLLED_FOR (size_t r = 0; r < 4; r++)
-        in[r] = _mm256_set_m128i(_mm_loadu_si128((const void *)(rows->at[r + 4] + offset)),
-                                 _mm_loadu_si128((const void *)(rows->at[r] + offset)));
+    UNROLLED_FOR (size_t r = 0; r < 4; r++) in[r] = load_two_rows(rows, r, offset);
     __m256i a = _mm256_unpacklo_epi32(in[0], in[1]), b = _mm256_unpacklo_epi32(in[2], in[3]);
     __m256i c = _mm256_unpackhi_epi32(in[0], in[1]), d = _mm256_unpackhi_epi32(in[2], in[3]);
     out[0] = (Ints)_mm256_unpacklo_epi64(a, b);

@@ -9,14 +9,16 @@
 #if SOLO_KERNEL
 #include "vector_solo.h"
 #endif
+#ifdef NIBBLE_KERNEL
+#include "avx2_nibbles.h"
+#endif
 
 enum { FEW_INTEGER_TOKENS = LANES > 8 ? 16 : 10, CHUNK_BLOCKS = 192 / TILE_ROWS };
 
 INLINE void typed_stream(WeightType type, const Strip *strip, const Panel *panel,
-                         const Input *input, float *restrict out, Lookahead ahead,
-                         size_t n_tokens) {
+                         const Input *input, float *out, Lookahead ahead) {
     const Activations *x = find_activations(input) + panel->first_token;
-    size_t stride = block_stride(input);
+    size_t n_tokens = panel->n_tokens, stride = block_stride(input);
     size_t blocks = input->columns / BLOCK;
     for (size_t index = 0; index < blocks; index++, x += stride) {
         Block block;
@@ -46,27 +48,35 @@ INLINE void typed_stream(WeightType type, const Strip *strip, const Panel *panel
 
 KERNEL void stream_integers(const Matrix *matrix, const Panel *panel, const Input *input,
                             float *out) {
+    for (size_t row = panel->first; row < panel->end; row += LANES, out += LANES) {
+        Strip strip;
+        find_strip(&strip, matrix, row, panel->end);
+        Lookahead ahead = look_ahead(matrix, panel, row, LANES, matrix->columns / BLOCK);
+        switch (matrix->type) {
+        case TYPE_Q8_0: typed_stream(TYPE_Q8_0, &strip, panel, input, out, ahead); break;
+        case TYPE_Q4_0: typed_stream(TYPE_Q4_0, &strip, panel, input, out, ahead); break;
+        case TYPE_Q6_K: typed_stream(TYPE_Q6_K, &strip, panel, input, out, ahead); break;
+        default: typed_stream(TYPE_Q8_GROUPED, &strip, panel, input, out, ahead);
+        }
+    }
+}
+
+INLINE void multiply_few(const Matrix *matrix, const Panel *panel, const Input *input, float *out,
+                         void *scratch) {
+    (void)scratch;
 #if SOLO_KERNEL
     if (suits_solo(matrix, panel, input)) {
         multiply_solo(matrix, panel, input, out);
         return;
     }
 #endif
-    size_t n_tokens = panel->n_tokens;
-    for (size_t row = panel->first; row < panel->end; row += LANES, out += LANES) {
-        Strip strip;
-        find_strip(&strip, matrix, row, panel->end);
-        Lookahead ahead = look_ahead(matrix, panel, row, LANES, matrix->columns / BLOCK);
-        switch (matrix->type) {
-        case TYPE_Q8_0: typed_stream(TYPE_Q8_0, &strip, panel, input, out, ahead, n_tokens); break;
-        case TYPE_Q4_0: /* A constant count keeps the widened weights off the stack. */
-            if (n_tokens == 1) typed_stream(TYPE_Q4_0, &strip, panel, input, out, ahead, 1);
-            else typed_stream(TYPE_Q4_0, &strip, panel, input, out, ahead, n_tokens);
-            break;
-        case TYPE_Q6_K: typed_stream(TYPE_Q6_K, &strip, panel, input, out, ahead, n_tokens); break;
-        default: typed_stream(TYPE_Q8_GROUPED, &strip, panel, input, out, ahead, n_tokens);
-        }
+#ifdef NIBBLE_KERNEL
+    if (suits_nibbles(matrix, panel, input)) {
+        multiply_nibbles(matrix, panel, input, out, scratch);
+        return;
     }
+#endif
+    stream_integers(matrix, panel, input, out);
 }
 
 typedef struct {
@@ -187,7 +197,7 @@ OUTLINE void multiply_with(ChunkTile *tile, const Matrix *matrix, const Panel *p
     size_t n_tokens = panel->n_tokens;
     memset(out, 0, round_up(n_tokens, BLOCK_TILE_TOKENS) * PANEL_ROWS * sizeof(float));
     if (n_tokens <= FEW_INTEGER_TOKENS || matrix->type == TYPE_Q6_K)
-        stream_integers(matrix, panel, input, out);
+        multiply_few(matrix, panel, input, out, scratch);
     else
         for (size_t row = panel->first; row < panel->end; row += TILE_ROWS)
             tile_integers(matrix, panel, row, input, out + (row - panel->first), scratch, tile);

@@ -59,6 +59,24 @@ static void check_extreme_product(const Kernels *kernels) {
     release_all();
 }
 
+/* One token has kernels of its own. They must not overflow, or read outside the smallest matrix. */
+static void check_one_token(const Kernels *kernels, WeightType type, size_t rows, uint8_t fill) {
+    enum { TOKENS = 29, COLUMNS = 160 };
+    DESCRIBE("%s, one token, type %d, %zu rows of %#x", kernels->name, type, rows, fill);
+    Matrix matrix = random_matrix(type, rows, COLUMNS, 0, 1);
+    size_t block_bytes = row_bytes(&matrix) * BLOCK / COLUMNS;
+    for (size_t at = 0; at < rows * row_bytes(&matrix); at += block_bytes)
+        memset((uint8_t *)matrix.data + at + 2, fill, block_bytes - 2);
+    float *x = random_floats(TOKENS * COLUMNS, 1);
+    for (size_t i = 0; i < 2 * BLOCK; i++) x[i] = i < BLOCK ? 9 : -9;
+    EACH (massive, false, true) {
+        if (massive) x[COLUMNS - 1] = 1e5f;
+        float *all = product(kernels, &matrix, 0, x, TOKENS);
+        CHECK(identical(product(kernels, &matrix, 0, x, 1), all, rows));
+    }
+    release_all();
+}
+
 /* A massive activation that meets tiny weights must not cost the other blocks their precision. */
 static void check_massive_activation(const Kernels *kernels) {
     enum { TOKENS = 29, COLUMNS = 288, ROWS = 8 };
@@ -84,6 +102,9 @@ static void check_products(const Kernels *kernels) {
     EACH (columns, 256, 768) check_product(kernels, TYPE_Q6_K, columns, 0);
     EACH (group, 1, 4, 32, 64)
         EACH (columns, 172, 192) check_product(kernels, TYPE_Q8_GROUPED, columns, group);
+    EACH (type, TYPE_Q8_0, TYPE_Q4_0)
+        EACH (rows, 1, 2, 4)
+            EACH (fill, 0x00, 0x7f, 0x80, 0xff) check_one_token(kernels, type, rows, fill);
     check_extreme_product(kernels);
     check_massive_activation(kernels);
 }
