@@ -150,7 +150,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--source", type=Path, help="the Hugging Face folder that the files are of")
     parser.add_argument("--threads", type=int, default=usable_cores())
     parser.add_argument("--prompt", type=int, default=512, help="0 leaves prefill out")
-    parser.add_argument("--steps", type=int, help="tokens to decode: 64, or 200 for speculation")
+    parser.add_argument("--steps", type=int, help="tokens to decode: 64, or 400 for speculation")
     parser.add_argument("--depth", type=int, default=0, help="time only decoding, from here on")
     parser.add_argument("--rounds", type=int, default=3, help="medians are taken over these")
     parser.add_argument("--repetitions", type=int, default=2, help="within a process")
@@ -159,7 +159,7 @@ def parse_options() -> argparse.Namespace:
     if options.measure == "accuracy" and not options.source:
         parser.error("accuracy needs --source")
     if options.steps is None:
-        options.steps = 200 if options.measure == "speculation" else 64
+        options.steps = 400 if options.measure == "speculation" else 64
     return options
 
 

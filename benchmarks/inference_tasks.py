@@ -59,9 +59,45 @@ function summarize(orders) {
 }
 """
 
+_CLASS = """\
+class Inventory:
+    def __init__(self):
+        self.items = {}
+        self.history = []
+
+    def add(self, name, quantity, price):
+        if quantity <= 0:
+            raise ValueError("quantity must be positive")
+        held, _ = self.items.get(name, (0, price))
+        self.items[name] = (held + quantity, price)
+        self.history.append(("add", name, quantity))
+
+    def remove(self, name, quantity):
+        held, price = self.items[name]
+        if quantity > held:
+            raise ValueError(f"only {held} of {name} are in stock")
+        if quantity == held:
+            del self.items[name]
+        else:
+            self.items[name] = (held - quantity, price)
+        self.history.append(("remove", name, quantity))
+
+    def low_stock(self, threshold=5):
+        return sorted(name for name, (held, _) in self.items.items() if held < threshold)
+
+    def total_value(self):
+        return sum(held * price for held, price in self.items.values())
+
+    def report(self):
+        lines = [f"{name}: {held} at {price:.2f}" for name, (held, price) in self.items.items()]
+        lines.append(f"total: {self.total_value():.2f}")
+        return lines
+"""
+
 REQUESTS = {
     "rewrite Python": f"Rewrite this code, renaming `result` to `merged`:\n```python\n{_PYTHON}```",
     "rewrite JavaScript": f"Rewrite this code with `let` for `var`:\n```js\n{_JAVASCRIPT}```",
+    "rewrite a class": f"Rewrite this code, renaming the class to `Stock`:\n```python\n{_CLASS}```",
     "new code": "Write a Python class for a bank account, with deposits and withdrawals.",
     "explanation": "Explain in detail why the seasons change.",
     "story": "Tell a long story about a fox who learns to sail.",
