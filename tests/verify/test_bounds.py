@@ -52,3 +52,14 @@ def test_a_weight_two_steps_off_is_outside(dtype, low_byte):
     stored = InMemory(values.copy(), dtype)
     stored.data[:, low_byte] ^= 2
     assert outside(values, stored) == 1000
+
+
+@given(seed=st.integers(0, 2**32), columns=st.integers(1, 100))
+def test_every_weight_of_a_ragged_row_is_counted(seed, columns):
+    rng = np.random.default_rng(seed)
+    values = rng.normal(size=(7, columns)).astype(np.float32)
+    changed = values + (rng.random(values.shape) < 0.3)
+    found = measure_tensors({NAME: InMemory(values)}, {NAME: InMemory(changed)}, 1)[NAME]
+    assert found.outside == np.sum(changed != values)
+    assert found.error_squares == pytest.approx(np.sum((changed - values) ** 2), rel=1e-5)
+    assert found.source_squares == pytest.approx(np.sum(values**2), rel=1e-5)

@@ -95,7 +95,6 @@ class _SmokeTest:
 
     def run(self) -> None:
         core = Core(self.stored, self.threads)
-        fits = self.model_file.stat().st_size <= _MEMORY_SHARE * available_memory()
         judge = LogitsJudge(
             core,
             self.reference,
@@ -103,13 +102,13 @@ class _SmokeTest:
             self.settings.limits.get(self.precision, {}),
             self.run_on_stored_weights if self.passed() and self.precision != "f32" else None,
         )
-        sequences = len(self.reference.sequences) if fits else 1
+        sequences = len(self.reference.sequences) if self.fits else 1
         self.check("prefill", lambda: judge.check_prefill(sequences))
         if agreement := judge.prefill_agreement:
             self.results |= {"mean_kl": agreement.mean_kl, "top1": agreement.top1}
-            steps = _DECODE_STEPS if fits else 1
+            steps = _DECODE_STEPS if self.fits else 1
             self.check("token by token", lambda: judge.check_token_by_token(steps))
-            self.check("generation", lambda: self.check_generation(core, fits))
+            self.check("generation", lambda: self.check_generation(core))
 
     def report(self) -> dict[str, Any]:
         verdict = "pass" if self.passed() else "fail"
@@ -127,6 +126,10 @@ class _SmokeTest:
         return not (failed & {"file", *names} if names else failed)
 
     @cached_property
+    def fits(self) -> bool:
+        return self.model_file.stat().st_size <= _MEMORY_SHARE * available_memory()
+
+    @cached_property
     def stored(self) -> Checkpoint:
         return open_checkpoint(self.model_file)
 
@@ -136,7 +139,9 @@ class _SmokeTest:
         return Tokenizer((self.stored if self.container == "gguf" else self.source).vocabulary)
 
     def check_tensors(self) -> str:
-        deviations = measure_tensors(self.source.tensors, self.stored.tensors, self.threads)
+        deviations = measure_tensors(
+            self.source.tensors, self.stored.tensors, self.threads, self.fits
+        )
         self.results["error_by_layer"] = error_by_layer(deviations)
         return check_bounds(deviations)
 
@@ -145,9 +150,9 @@ class _SmokeTest:
         model, sequences = self.source.architecture, self.reference.sequences
         return last_logits(model, self.stored.tensors, sequences, positions, self.threads)
 
-    def check_generation(self, core: Core, fits: bool) -> str:
+    def check_generation(self, core: Core) -> str:
         prompts, max_tokens = self.settings.prompts, self.settings.max_tokens
-        if not fits:
+        if not self.fits:
             prompts, max_tokens = prompts[:1], min(max_tokens, _TOKENS_FROM_DISK)
         stop_ids, count = self.tokenizer.vocabulary.stop_ids, 0
         for prompt in prompts:
@@ -156,7 +161,8 @@ class _SmokeTest:
             text = "".join(self.tokenizer.stream(tokens))
             self.results["samples"].append({"prompt": prompt, "text": text})
             count += len(tokens)
-        return f"{count} tokens" + ("" if fits else "; few, since the file is larger than memory")
+        remark = "" if self.fits else "; few, since the file is larger than memory"
+        return f"{count} tokens{remark}"
 
     def prompt_ids(self, prompt: str) -> list[int]:
         """Through the chat template if there is one, and cut to leave room in a small context."""

@@ -57,12 +57,16 @@ class Deviation:
 
 
 def measure_tensors(
-    source: Mapping[str, Tensor], stored: Mapping[str, Tensor], threads: int
+    source: Mapping[str, Tensor], stored: Mapping[str, Tensor], threads: int, mapped: bool = False
 ) -> dict[str, Deviation]:
-    """The two have the same shapes, but either may lack an output matrix that it ties."""
+    """The two have the same shapes, but either may lack an output matrix that it ties.
+
+    `mapped` reads the stored file in place, which is faster if it fits in memory, and else slower.
+    """
 
     def measure(name: str) -> Deviation:
-        return _measure(*(side.get(name, side["token_embd.weight"]) for side in (source, stored)))
+        expected, found = (side.get(name, side["token_embd.weight"]) for side in (source, stored))
+        return _measure(expected, found, _in_place(found) if mapped else found.raw_rows)
 
     names = list({**source, **stored})
     with ThreadPoolExecutor(threads) as pool:
@@ -95,22 +99,18 @@ def _relative_error(deviations: list[Deviation]) -> float | None:
     return math.sqrt(error / (size or 1)) if math.isfinite(error) else None
 
 
-def _measure(source: Tensor, stored: Tensor) -> Deviation:
+def _measure(source: Tensor, stored: Tensor, read_stored: Reader) -> Deviation:
     ffi, lib = native.load(COMPARE)
     total, bound = ffi.new("Deviation *"), ffi.new("Bound *", _BOUNDS[stored.dtype])
     spans, group = list(source.row_ranges(_BLOCK_WEIGHTS)), _group_size(stored)
-    for blocks in zip(
-        _blocks(source, source.raw_rows, spans),
-        _blocks(stored, _reader(stored), spans),
-        strict=True,
-    ):
+    sides = _blocks(source, source.raw_rows, spans), _blocks(stored, read_stored, spans)
+    for blocks in zip(*sides, strict=True):
         pointers = [ffi.from_buffer("float[]", block) for block in blocks]
         lib.add_deviation(total, *pointers, blocks[0].size // group, group, bound)
     return Deviation(total.outside, total.error_squares, total.source_squares)
 
 
-def _reader(stored: Tensor) -> Reader:
-    """The core maps the file next, so mapping it now saves a copy and brings in huge pages."""
+def _in_place(stored: Tensor) -> Reader:
     if type(stored) is not Stored:
         return stored.raw_rows
     stored.files[0].require(stored.end)
