@@ -1,4 +1,6 @@
 /* The kernels that all vector instruction sets share. See vector.h. */
+#include "vector_prefetch.h"
+
 #include "vector_elementwise.h"
 #include "vector_tile.h"
 

@@ -44,11 +44,6 @@ SPARE_JOBS = 2  # beyond the usable cores: they compute while others wait for th
 SNAKEMAKE_LOCKS = Path(".snakemake/locks")
 # Holds one link, to this package, so that a job in a conda environment borrows no other.
 IMPORT_DIR = STATE_DIR / "python"
-# Jobs are short, and page faults are much of their time: take huge pages, and keep freed ones.
-MALLOC_TUNABLES = ":".join(
-    f"glibc.malloc.{name}={value}"
-    for name, value in {"hugetlb": 1, "top_pad": 8 << 20, "mmap_threshold": 16 << 20}.items()
-)
 
 
 @contextmanager
@@ -67,6 +62,14 @@ def _lock_project() -> int | None:
     while (lock := locks.acquire(PROJECT_LOCK, wait=False)) is None and time.monotonic() < deadline:
         time.sleep(0.05)
     return lock
+
+
+def _malloc_tunables() -> str:
+    """Page faults are much of a short job's time. The user's settings come last, and so win."""
+    ours = {"hugetlb": 1, "top_pad": 8 << 20, "mmap_threshold": 16 << 20}
+    settings = [f"glibc.malloc.{name}={value}" for name, value in ours.items()]
+    settings += filter(None, [os.environ.get("GLIBC_TUNABLES")])
+    return f"GLIBC_TUNABLES={shlex.quote(':'.join(settings))}"
 
 
 def any_of(names: Iterable[str]) -> str:
@@ -99,8 +102,8 @@ class Project:
         )
         python = "python" if in_conda else shlex.quote(sys.executable)
         # The census forks workers, which would each copy whole huge pages.
-        tunables = "" if name == "census" else f"GLIBC_TUNABLES={MALLOC_TUNABLES} "
-        return f"{tunables}PYTHONPATH={IMPORT_DIR} {python} -P -m llamake.pipeline {name}"
+        tunables = "" if name == "census" else _malloc_tunables()
+        return f"{tunables} PYTHONPATH={IMPORT_DIR} {python} -P -m llamake.pipeline {name}"
 
     @property
     def on_cluster(self) -> bool:
