@@ -73,6 +73,12 @@ class Stored(Tensor):
         )
         return data.reshape(stop - start, -1)
 
+    def mapped_rows(self) -> Bytes:
+        """All of `raw_rows`, in place in the file's mapping."""
+        self.files[0].require(self.end)
+        data = self.files[0].mapped()[self.offset : self.offset + self.shape[0] * self.row_bytes]
+        return data.reshape(self.shape[0], -1)
+
 
 class Grouped(Stored):
     """llama2.c's Q8_0: int8 values, then a float32 scale per group. Groups may span rows."""

@@ -70,12 +70,11 @@ class Binding:
         if not isinstance(tensor, Stored):  # a source checkpoint's joined or reordered rows
             return fields | {"data": self._pointer("uint8_t[]", tensor.raw_rows(0, rows))}
         self._mapped.add(tensor.files[0])
-        file = tensor.files[0].mapped()
-        tensor.files[0].require(tensor.end)
+        fields["data"] = self._pointer("uint8_t[]", tensor.mapped_rows())
         if isinstance(tensor, Grouped):
-            scales = self._pointer("uint8_t[]", file[tensor.scales_offset :])
+            scales = self._pointer("uint8_t[]", tensor.files[0].mapped()[tensor.scales_offset :])
             fields |= {"scales": scales, "group_size": tensor.group_size}
-        return fields | {"data": self._pointer("uint8_t[]", file[tensor.offset :])}
+        return fields
 
     def _pointer(self, c_type: str, array: np.ndarray[Any, Any]) -> Any:
         self._owned.append(self._ffi.from_buffer(c_type, np.ascontiguousarray(array)))

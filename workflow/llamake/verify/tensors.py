@@ -111,10 +111,9 @@ def _measure(source: Tensor, stored: Tensor, read_stored: Reader) -> Deviation:
 
 
 def _in_place(stored: Tensor) -> Reader:
-    if type(stored) is not Stored:
+    if not isinstance(stored, Stored):
         return stored.raw_rows
-    stored.files[0].require(stored.end)
-    rows = stored.files[0].mapped()[stored.offset : stored.end].reshape(stored.shape[0], -1)
+    rows = stored.mapped_rows()
     return lambda start, stop: rows[start:stop]
 
 
